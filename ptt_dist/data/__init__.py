@@ -1,0 +1,1 @@
+"""Readers, alphabets, splits, summaries and generated data."""

@@ -1,0 +1,19 @@
+"""The failures that ptt-dist explains. Each carries the exit status of the command line."""
+
+
+class PttError(Exception):
+    """A failure whose message gives the fact, the cause and the remedy."""
+
+    exit_status = 1
+
+
+class InputError(PttError):
+    """Bad input or usage. Nothing was changed."""
+
+    exit_status = 2
+
+
+class Stopped(PttError):
+    """A signal or the time limit ended the job early. The same call resumes it."""
+
+    exit_status = 75

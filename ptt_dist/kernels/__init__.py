@@ -1,0 +1,1 @@
+"""Sweeps, energies and gradient statistics, behind one interface."""

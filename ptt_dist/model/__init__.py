@@ -1,0 +1,1 @@
+"""The RBM and its exact enumeration."""

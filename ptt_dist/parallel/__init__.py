@@ -1,0 +1,1 @@
+"""Launchers, the grid of ranks, and the only calls to torch.distributed."""

@@ -1,0 +1,1 @@
+"""Ladders, reservoirs, thermalisation and estimators of log Z."""

@@ -1,0 +1,1 @@
+"""The one training loop, its methods, the optimiser and the settings."""
