@@ -1,0 +1,40 @@
+"""Rows of states in memory: what every reader returns."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from ptt_dist.data.alphabet import Alphabet
+
+BLOCK_CELLS = 1 << 19  # Temporaries of 8 bytes per cell then stay within a few megabytes.
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """A data set. `notes` says in words what reading it changed."""
+
+    rows: np.ndarray  # (rows, sites) uint8, C-contiguous
+    alphabet: Alphabet
+    source: str
+    notes: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.rows.dtype != np.uint8 or self.rows.ndim != 2 or not self.rows.flags.c_contiguous:
+            raise ValueError("A table needs C-contiguous (rows, sites) uint8; use load_table.")
+
+
+def row_blocks(count: int, sites: int) -> Iterator[slice]:
+    """Cut `count` rows into runs of about BLOCK_CELLS cells."""
+    step = max(1, BLOCK_CELLS // max(1, sites))
+    for start in range(0, count, step):
+        yield slice(start, min(start + step, count))
+
+
+def fingerprint(rows: np.ndarray) -> str:
+    """SHA-256, in hexadecimal, of the shape and the states, whatever their memory layout."""
+    digest = hashlib.sha256(np.array(rows.shape, dtype="<u8").tobytes())
+    for block in row_blocks(*rows.shape):
+        digest.update(np.ascontiguousarray(rows[block], dtype=np.uint8).data)
+    return digest.hexdigest()
