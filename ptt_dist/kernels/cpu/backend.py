@@ -1,0 +1,226 @@
+"""The CPU backend's Python side: memory, threads and the choice of arithmetic."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ptt_dist.errors import PttError
+from ptt_dist.kernels.cpu import arrays, draws, gibbs, statistics
+from ptt_dist.kernels.cpu.product import TILE_ROWS, multiply, pack
+from ptt_dist.kernels.cpu.simd import LANES
+from ptt_dist.kernels.interface import MEAN_SCALE, WEIGHT_LIMIT, Kernels, Machine, rounding_step
+
+WORDS = {"int16": torch.int32, "float32": torch.float32}
+WORK_PER_THREAD = 4_000_000  # Multiplications that repay waking another thread.
+_STATISTICS_ROWS = 1024  # Rows whose packed means stay in the cache.
+
+
+def _vectors(count: int) -> int:
+    return -(-count // LANES)
+
+
+def _depth(terms: int, word: torch.dtype) -> int:
+    """The words that hold `terms` terms, padded to a whole pair."""
+    return (terms + 1) // 2 * (1 if word == torch.int32 else 2)
+
+
+def _empty(dtype: torch.dtype, *shape: int) -> NDArray[Any]:
+    return torch.empty(shape, dtype=dtype).numpy()  # torch aligns to cache lines; NumPy does not.
+
+
+def _packed(matrix: NDArray[Any], word: torch.dtype) -> NDArray[Any]:
+    packed = _empty(word, _vectors(matrix.shape[1]), _depth(len(matrix), word), LANES)
+    pack(matrix, 0, packed)
+    return packed
+
+
+def product_seconds(arithmetic: str) -> float:
+    """The time of a small product with extreme entries; infinite if its result is wrong."""
+    word, terms, columns = WORDS[arithmetic], 1280, 7 * LANES
+    generator = np.random.default_rng(0)
+    bits = generator.integers(0, 2, (TILE_ROWS, terms), dtype=np.int16)
+    integers = generator.integers(-WEIGHT_LIMIT, WEIGHT_LIMIT + 1, (terms, columns), dtype=np.int16)
+    bits[0], integers[:, 0] = 1, WEIGHT_LIMIT
+    left = bits.view(np.int32) if word == torch.int32 else bits.astype(np.float32)
+    packed, out = _packed(integers, word), _empty(torch.int32, TILE_ROWS, columns)
+    best = math.inf
+    for _ in range(30):
+        start = time.perf_counter()
+        multiply(left, 0, left.shape[1], 1, packed, 0, len(packed), out, 0, columns)
+        best = min(best, time.perf_counter() - start)
+    return best if np.array_equal(out, bits.astype(np.int64) @ integers) else math.inf
+
+
+@cache
+def fastest_exact_arithmetic() -> str:
+    """Time alone may choose among exact products, because they all give the same integers."""
+    seconds, arithmetic = min((product_seconds(name), name) for name in WORDS)
+    if seconds == math.inf:
+        raise PttError(
+            "The compiled matrix products give wrong results on this processor. "
+            "Run with --set kernels=reference, and please report the processor's model."
+        )
+    return arithmetic
+
+
+class CpuKernels(Kernels):
+    def __init__(self, threads: int = 1, arithmetic: str | None = None) -> None:
+        arithmetic = arithmetic or fastest_exact_arithmetic()
+        self.name, self.device = f"cpu-{arithmetic}", torch.device("cpu")
+        self.word, self.threads = WORDS[arithmetic], threads
+        self._pool = ThreadPoolExecutor(max(1, threads - 1))
+        self._scratch: dict[tuple[int, ...], gibbs.Scratch] = {}
+
+    def prepare(self, weights: Tensor, visible_bias: Tensor, hidden_bias: Tensor) -> Machine:
+        return CpuMachine(self, weights, visible_bias, hidden_bias)
+
+    def uniform(self, key: int, first: int, count: int) -> Tensor:
+        out = np.empty(count)
+        draws.fill_uniform(key, first, out)
+        return torch.from_numpy(out)
+
+    def copy_rows(self, mask: Tensor, sources: Sequence[Tensor], targets: Sequence[Tensor]) -> None:
+        chosen = mask.numpy()
+        for pair in zip(sources, targets, strict=True):
+            rows = (tensor.numpy().reshape(len(chosen), -1).view(np.uint8) for tensor in pair)
+            arrays.copy_rows(chosen, *rows)
+
+    def share(self, task: Callable[[int, slice], None], count: int, grain: int, work: int) -> None:
+        """Call `task(thread, part)` on parts of `count` things, cut at multiples of `grain`."""
+        threads = max(1, min(self.threads, work // WORK_PER_THREAD))
+        size = max(1, -(-count // (threads * grain))) * grain
+        parts = [slice(start, min(start + size, count)) for start in range(0, count, size)]
+        others = [self._pool.submit(task, *numbered) for numbered in list(enumerate(parts))[1:]]
+        if parts:
+            task(0, parts[0])
+        for other in others:
+            other.result()
+
+    def scratch(self, thread: int, sites: int, letters: int, hidden: int) -> gibbs.Scratch:
+        key = thread, sites, letters, hidden
+        if key not in self._scratch:
+            width = _vectors(hidden) * LANES
+            shapes = (
+                (self.word, gibbs.BLOCK, _depth(_vectors(sites) * LANES, self.word)),
+                (self.word, gibbs.BLOCK, _depth(width, self.word)),
+                (torch.int32, gibbs.BLOCK, width),
+                (torch.int32, TILE_ROWS, max(letters, gibbs.PANEL_VECTORS) * LANES),
+            )
+            parts = (torch.zeros(shape, dtype=dtype).numpy() for dtype, *shape in shapes)
+            self._scratch[key] = gibbs.Scratch(*parts)
+        return self._scratch[key]
+
+
+class CpuMachine(Machine):
+    def __init__(
+        self, kernels: CpuKernels, weights: Tensor, visible_bias: Tensor, hidden_bias: Tensor
+    ) -> None:
+        self.kernels = kernels
+        sites, hidden = weights.shape[0], weights.shape[-1]
+        letters = weights.shape[1] if weights.ndim == 3 else 1
+        self.shape, self.width = (sites, letters, hidden), _vectors(hidden) * LANES
+        self.row_work = sites * letters * (hidden + 64)  # A draw costs about 64 multiplications.
+        step = float(rounding_step(weights))
+        matrix = weights.contiguous().numpy().reshape(-1, hidden)
+        integers = _empty(torch.int16, len(matrix), self.width)
+        kernels.share(
+            lambda _, rows: arrays.round_rows(matrix[rows], 1 / step, integers[rows]),
+            len(matrix),
+            1,
+            16 * matrix.size,
+        )
+        by_site = np.zeros((_vectors(sites) * LANES, letters), np.float32)
+        by_site[:sites] = visible_bias.numpy().reshape(sites, letters)
+        padded_bias = np.full(self.width, -1e4, np.float32)
+        padded_bias[:hidden] = hidden_bias.numpy()
+        self.tables = gibbs.Tables(
+            letters,
+            step,
+            integers,
+            _packed(integers if letters == 1 else integers[:0], kernels.word),
+            by_site.reshape(-1, LANES, letters).transpose(0, 2, 1).copy(),
+            padded_bias,
+        )
+
+    @cached_property
+    def to_visible(self) -> NDArray[Any]:
+        """Packed only when first swept: many models are only evaluated."""
+        (sites, letters, hidden), word = self.shape, self.kernels.word
+        integers = self.tables.integers
+        words = integers.view(np.int32) if word == torch.int32 else integers.astype(np.float32)
+        packed = _empty(word, _vectors(sites) * letters, _depth(hidden, word), LANES)
+
+        def task(_: int, part: slice) -> None:
+            target = packed[part.start // LANES * letters : _vectors(part.stop) * letters]
+            units = words[part.start * letters : part.stop * letters]
+            arrays.pack_transposed(units, letters, target)
+
+        self.kernels.share(task, sites, LANES, 32 * integers.size)
+        return packed
+
+    def evaluate(self, states: Tensor) -> tuple[Tensor, Tensor]:
+        fields = torch.empty(len(states), self.width, dtype=torch.int32)
+        rows, out, energy = states.contiguous().numpy(), fields.numpy(), np.empty(len(states))
+
+        def task(thread: int, part: slice) -> None:
+            work = self.kernels.scratch(thread, *self.shape)
+            gibbs.evaluate(self.tables, rows[part], out[part], energy[part], work)
+
+        sites, _, hidden = self.shape
+        self.kernels.share(task, len(rows), TILE_ROWS, len(rows) * sites * hidden)
+        return fields, torch.from_numpy(energy)
+
+    def sweep(self, states: Tensor, fields: Tensor, key: int, first: int, count: int) -> Tensor:
+        rows, out, energy = states.numpy(), fields.numpy(), np.empty(len(states))
+        model = self.tables, self.to_visible
+
+        def task(thread: int, part: slice) -> None:
+            work = self.kernels.scratch(thread, *self.shape)
+            chains = rows[part], out[part], energy[part]
+            gibbs.sweep(*model, *chains, key, first + part.start, count, work)
+
+        self.kernels.share(task, len(rows), TILE_ROWS, count * len(rows) * self.row_work)
+        return torch.from_numpy(energy)
+
+    def add_statistics(self, states: Tensor, fields: Tensor, sign: int, sums: Tensor) -> None:
+        sites, letters, hidden = self.shape
+        pairs, counts, hidden_sums = np.split(sums.numpy(), [sites * letters * hidden, -hidden])
+        add = self._add_binary if letters == 1 else self._add_potts
+        for start in range(0, len(states), _STATISTICS_ROWS):
+            rows = slice(start, start + _STATISTICS_ROWS)
+            raw = fields.numpy()[rows]
+            means = _empty(torch.int16, *raw.shape)
+            statistics.quantise_means(self.tables, raw, sign, means)
+            statistics.add_columns(means, 0, 1, hidden_sums)
+            add(states.numpy()[rows], means, sign * MEAN_SCALE, pairs, counts)
+
+    def _add_binary(self, states: Any, means: Any, one: int, pairs: Any, counts: Any) -> None:
+        packed_means, word = _packed(means, self.kernels.word), self.kernels.word
+        pairs = pairs.reshape(len(counts), -1)
+
+        def task(_: int, part: slice) -> None:
+            work = _empty(word, 1, *packed_means.shape[1:])
+            tile = _empty(torch.int32, TILE_ROWS, self.width)
+            statistics.add_binary_pairs(states, part.start, packed_means, pairs[part], work, tile)
+            statistics.add_columns(states, part.start, one, counts[part])
+
+        self.kernels.share(task, len(counts), LANES, len(states) * pairs.size)
+
+    def _add_potts(self, states: Any, means: Any, one: int, pairs: Any, counts: Any) -> None:
+        sites, letters, hidden = self.shape
+        pairs, counts = pairs.reshape(self.shape), counts.reshape(sites, letters)
+
+        def task(_: int, part: slice) -> None:
+            group = _empty(torch.int32, statistics.SITE_GROUP * letters, statistics.COLUMN_GROUP)
+            sums = pairs[part], counts[part]
+            statistics.add_potts_pairs(states, part.start, means, one, *sums, group)
+
+        self.kernels.share(task, sites, statistics.SITE_GROUP, 4 * len(states) * sites * hidden)

@@ -1,0 +1,229 @@
+"""Sweeps and energies. A block of chains runs all its sweeps while its data are in the cache.
+
+Visible units come in *panels*: PANEL_VECTORS vectors of binary sites, or all the letters of 16
+sites. A panel's fields are drawn from as soon as they are computed, and never leave the cache.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+from ptt_dist.kernels.cpu.draws import derive, draw_bits, draw_letters, uniforms
+from ptt_dist.kernels.cpu.product import TILE_ROWS, multiply, put_terms
+from ptt_dist.kernels.cpu.simd import (
+    LANES,
+    exp_bounded,
+    fma,
+    inlined,
+    kernel,
+    lane,
+    load,
+    load_first,
+    maximum,
+    minimum,
+    pick,
+    store,
+    store_first,
+    to_floats,
+    zero_ints,
+)
+
+BLOCK = 96  # Chains that share one pass over the weights; a multiple of TILE_ROWS.
+PANEL_VECTORS = 12
+
+
+class Tables(NamedTuple):
+    """A model's arrays. Hidden units and sites are padded to whole vectors."""
+
+    letters: int  # 1 for binary units.
+    step: float
+    integers: Any  # int16 (units, hidden)
+    to_hidden: Any  # Packed; empty for q states, whose fields are sums of rows of `integers`.
+    visible_bias: Any  # (vectors of sites, letters, LANES)
+    hidden_bias: Any  # So negative in the padding that those units add no energy.
+
+
+class Scratch(NamedTuple):
+    """One thread's working space for a block."""
+
+    visible: Any  # Left operands of the products.
+    hidden: Any
+    fields: Any  # int32 (BLOCK, hidden)
+    panel: Any  # int32 (TILE_ROWS, units of a panel)
+
+
+@kernel
+def _multiply_bits(model: Any, count: int, work: Any) -> None:
+    vectors, width, words = len(model.to_hidden), work.fields.shape[1], work.visible.shape[1]
+    for first in range(0, vectors, PANEL_VECTORS):
+        some = min(PANEL_VECTORS, vectors - first)
+        for row in range(0, count, TILE_ROWS):
+            at = row * width + first * LANES
+            multiply(
+                work.visible, row * words, words, 1, model.to_hidden, first, some,
+                work.fields, at, width,
+            )  # fmt: skip
+
+
+@kernel
+def _sum_letter_rows(model: Any, states: Any, fields: Any) -> None:
+    table, width = model.integers, fields.shape[1]
+    site_step = model.letters * width
+    wide = width - width % (4 * LANES)
+    for column in range(0, wide, 4 * LANES):
+        for row in range(len(states)):
+            a = b = c = d = zero_ints()
+            for site in range(states.shape[1]):
+                at = site * site_step + states[row, site] * width + column
+                a, b = a + load(table, at), b + load(table, at + LANES)
+                c, d = c + load(table, at + 2 * LANES), d + load(table, at + 3 * LANES)
+            at = row * width + column
+            store(fields, at, a)
+            store(fields, at + LANES, b)
+            store(fields, at + 2 * LANES, c)
+            store(fields, at + 3 * LANES, d)
+    for column in range(wide, width, LANES):
+        for row in range(len(states)):
+            a = zero_ints()
+            for site in range(states.shape[1]):
+                a = a + load(table, site * site_step + states[row, site] * width + column)
+            store(fields, row * width + column, a)
+
+
+@inlined
+def _lane_sum(vector: Any) -> float:
+    total = 0.0
+    for index in range(LANES):
+        total += lane(vector, index)
+    return total
+
+
+@inlined
+def _visible_term(model: Any, states: Any, row: int) -> float:
+    sites = states.shape[1]
+    total = to_floats(zero_ints())
+    for site in range(0, sites, LANES):
+        values = load_first(states, row * sites + site, sites - site)
+        if model.letters == 1:
+            total = fma(to_floats(values), load(model.visible_bias, site), total)
+        else:
+            total = total + pick(model.visible_bias, site * model.letters, values)
+    return _lane_sum(total)
+
+
+@inlined
+def _hidden_term(model: Any, fields: Any, row: int) -> float:
+    """Σ softplus(x) = Σ max(x, 0) + log Π (1 + e^−|x|), with one logarithm per 512 units."""
+    width, total = fields.shape[1], 0.0
+    for first in range(0, width, 32 * LANES):
+        linear = to_floats(zero_ints())
+        factors = linear + 1.0
+        for unit in range(first, min(first + 32 * LANES, width), LANES):
+            raw = to_floats(load(fields, row * width + unit))
+            x = fma(raw, model.step, load(model.hidden_bias, unit))
+            linear = linear + maximum(x, 0.0)
+            factors = fma(exp_bounded(maximum(minimum(x, x * -1.0), -80.0)), factors, factors)
+        product = 1.0
+        for index in range(LANES):
+            product *= lane(factors, index)
+        total += _lane_sum(linear) + math.log(product)
+    return total
+
+
+@kernel
+def _finish(model: Any, states: Any, work: Any, fields: Any, energy: Any) -> None:
+    for at in range(0, fields.size, LANES):
+        store(fields, at, load(work.fields, at))
+    for row in range(len(states)):
+        energy[row] = -_visible_term(model, states, row) - _hidden_term(model, fields, row)
+
+
+@kernel
+def evaluate(model: Any, states: Any, fields: Any, energy: Any, work: Any) -> None:
+    sites, words = states.shape[1], work.visible.shape[1]
+    for start in range(0, len(states), BLOCK):
+        block = states[start : start + BLOCK]
+        if model.letters == 1:
+            for row in range(len(block)):
+                for site in range(0, sites, LANES):
+                    bits = load_first(block, row * sites + site, sites - site)
+                    put_terms(work.visible, row * words, site, bits)
+            _multiply_bits(model, len(block), work)
+        else:
+            _sum_letter_rows(model, block, work.fields)
+        _finish(model, block, work, fields[start : start + BLOCK], energy[start : start + BLOCK])
+
+
+@kernel
+def _draw_hidden(model: Any, fields: Any, count: int, key: int, first: int, work: Any) -> None:
+    width, words = fields.shape[1], work.hidden.shape[1]
+    for row in range(count):
+        chain_key = derive(key, first + row)
+        for unit in range(0, width, LANES):
+            raw, bias = load(fields, row * width + unit), load(model.hidden_bias, unit)
+            bits = draw_bits(raw, model.step, bias, uniforms(chain_key, unit))
+            put_terms(work.hidden, row * words, unit, bits)
+
+
+@inlined
+def _fill_panel(to_visible: Any, first: int, vectors: int, row: int, work: Any) -> None:
+    words, width = work.hidden.shape[1], work.panel.shape[1]
+    multiply(work.hidden, row * words, words, 1, to_visible, first, vectors, work.panel, 0, width)
+
+
+@kernel
+def _draw_binary(model: Any, to_visible: Any, states: Any, key: int, first: int, work: Any) -> None:
+    (count, sites), words, width = states.shape, work.visible.shape[1], work.panel.shape[1]
+    for vector in range(0, len(to_visible), PANEL_VECTORS):
+        vectors = min(PANEL_VECTORS, len(to_visible) - vector)
+        for tile in range(0, count, TILE_ROWS):
+            _fill_panel(to_visible, vector, vectors, tile, work)
+            for row in range(tile, min(tile + TILE_ROWS, count)):
+                chain_key = derive(key, first + row)
+                for offset in range(0, vectors * LANES, LANES):
+                    site = vector * LANES + offset
+                    raw = load(work.panel, (row - tile) * width + offset)
+                    bias = load(model.visible_bias, site)
+                    bits = draw_bits(raw, model.step, bias, uniforms(chain_key, site))
+                    put_terms(work.visible, row * words, site, bits)
+                    store_first(states, row * sites + site, bits, sites - site)
+
+
+@kernel
+def _draw_potts(model: Any, to_visible: Any, states: Any, key: int, first: int, work: Any) -> None:
+    (count, sites), letters, width = states.shape, model.letters, work.panel.shape[1]
+    for site in range(0, sites, LANES):
+        for tile in range(0, count, TILE_ROWS):
+            _fill_panel(to_visible, site // LANES * letters, letters, tile, work)
+            for row in range(tile, min(tile + TILE_ROWS, count)):
+                drawn = draw_letters(
+                    work.panel, (row - tile) * width, model.step, model.visible_bias,
+                    site * letters, letters, uniforms(derive(key, first + row), site),
+                )  # fmt: skip
+                store_first(states, row * sites + site, drawn, sites - site)
+
+
+@kernel
+def sweep(
+    model: Any,
+    to_visible: Any,
+    states: Any,
+    fields: Any,
+    energy: Any,
+    key: int,
+    first: int,
+    sweeps: int,
+    work: Any,
+) -> None:
+    for start in range(0, len(states), BLOCK):
+        block, block_fields = states[start : start + BLOCK], fields[start : start + BLOCK]
+        for index in range(sweeps):
+            hidden_key, visible_key = derive(key, 2 * index), derive(key, 2 * index + 1)
+            source = work.fields if index else block_fields
+            _draw_hidden(model, source, len(block), hidden_key, first + start, work)
+            if model.letters == 1:
+                _draw_binary(model, to_visible, block, visible_key, first + start, work)
+                _multiply_bits(model, len(block), work)
+            else:
+                _draw_potts(model, to_visible, block, visible_key, first + start, work)
+                _sum_letter_rows(model, block, work.fields)
+        _finish(model, block, work, block_fields, energy[start : start + BLOCK])

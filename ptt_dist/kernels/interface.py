@@ -1,0 +1,78 @@
+"""What every backend provides, and the fixed-point arithmetic that they share.
+
+Visible states are uint8, (chains, sites). Weights are (sites, hidden) for binary units and
+(sites, q, hidden) for q states. A *field* is v·W in units of the weights' rounding step: an exact
+int32, the same in any order of summation and for any split of the chains.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+WEIGHT_LIMIT = 127 * 256 + 127  # The largest integer that splits into two signed bytes.
+MEAN_SCALE = 1 << 14  # Hidden means enter the gradient as multiples of 1 / MEAN_SCALE.
+MAX_ROWS = (1 << 31) // MEAN_SCALE - 1  # So many quantised means still add up within int32.
+FLOAT_DEPTH = 512  # So many 16-bit integers add up exactly in float32: 512 · 2^15 = 2^24.
+
+
+def rounding_step(weights: Tensor) -> Tensor:
+    """The power of two whose 16-bit multiples cover `weights`, as a scalar on their device."""
+    terms = max(weights.shape[0], weights.shape[-1])
+    limit = min(WEIGHT_LIMIT, ((1 << 31) - 1) // terms)
+    low, high = torch.aminmax(weights)
+    # The quarter keeps rounded weights on their step when they are rounded again.
+    ratio = torch.maximum(-low, high).double() / (limit + 0.25)
+    exponent = torch.frexp(ratio).exponent.clamp(min=-60)
+    return ((exponent + 127) << 23).view(torch.float32)
+
+
+def round_weights(weights: Tensor) -> Tensor:
+    """The weights as every backend samples them."""
+    step = rounding_step(weights)
+    return (weights / step).round_().mul_(step)
+
+
+class Machine(ABC):
+    """An RBM with rounded weights, laid out for one backend. It never changes."""
+
+    @abstractmethod
+    def evaluate(self, states: Tensor) -> tuple[Tensor, Tensor]:
+        """The fields, int32 (chains, ≥ hidden), and the energies H(v), float64 (chains,)."""
+
+    @abstractmethod
+    def sweep(self, states: Tensor, fields: Tensor, key: int, first: int, count: int) -> Tensor:
+        """Run `count` Gibbs sweeps on `states` and their `fields` in place; return the energies.
+
+        Row i is global chain `first + i`. Sweep s draws the hidden units from
+        `derive(key, 2 * s)`, then the visible ones from `derive(key, 2 * s + 1)`.
+        """
+
+    @abstractmethod
+    def add_statistics(self, states: Tensor, fields: Tensor, sign: int, sums: Tensor) -> None:
+        """Add `sign` (±1) times the rows' sums of v·⟨h⟩, v and ⟨h⟩ to `sums`.
+
+        `sums` is int32 in units of 1 / MEAN_SCALE: weights, visible and hidden biases, end to end.
+        """
+
+
+class Kernels(ABC):
+    """One backend on one device."""
+
+    name: str
+    device: torch.device
+
+    @abstractmethod
+    def prepare(self, weights: Tensor, visible_bias: Tensor, hidden_bias: Tensor) -> Machine:
+        """Round and lay out float32 parameters that lie on this device."""
+
+    @abstractmethod
+    def uniform(self, key: int, first: int, count: int) -> Tensor:
+        """One float64 in (0, 1) for each global chain from `first` on."""
+
+    def copy_rows(self, mask: Tensor, sources: Sequence[Tensor], targets: Sequence[Tensor]) -> None:
+        """Overwrite the rows of each target where `mask` holds with those of its source."""
+        for source, target in zip(sources, targets, strict=True):
+            rows = mask.view(-1, *[1] * (source.ndim - 1))
+            torch.where(rows, source, target, out=target)

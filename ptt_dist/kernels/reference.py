@@ -1,0 +1,86 @@
+"""The plain PyTorch backend: the oracle of the fast ones, and the fallback on any device.
+
+Elementwise work is in float64, because torch's float32 functions round differently at different
+positions of a tensor, which would make results depend on how the chains are split.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from ptt_dist.kernels.counters import chain_keys, chain_uniforms, derive, unit_uniforms
+from ptt_dist.kernels.interface import FLOAT_DEPTH, MEAN_SCALE, Kernels, Machine, rounding_step
+
+ENERGY_GRID = 2.0**-20  # Rounding to it hides the last bits, which may still vary with position.
+
+
+def integer_product(bits: Tensor, integers: Tensor) -> Tensor:
+    """The exact int32 product of float32 matrices that hold 0/1 and 16-bit integers."""
+    total = torch.zeros(len(bits), integers.shape[1], dtype=torch.int32, device=bits.device)
+    for left, right in zip(bits.split(FLOAT_DEPTH, 1), integers.split(FLOAT_DEPTH), strict=True):
+        total += (left @ right).int()
+    return total
+
+
+class ReferenceMachine(Machine):
+    def __init__(self, weights: Tensor, visible_bias: Tensor, hidden_bias: Tensor) -> None:
+        step = rounding_step(weights)
+        self.visible_shape = weights.shape[:-1]
+        self.integers = (weights / step).round().flatten(0, -2)
+        self.step = step.double()
+        self.visible_bias = visible_bias.flatten().double()
+        self.hidden_bias = hidden_bias.double()
+
+    def evaluate(self, states: Tensor) -> tuple[Tensor, Tensor]:
+        units = self._units(states)
+        fields = integer_product(units, self.integers)
+        hidden_part = softplus(self._hidden_logits(fields), threshold=40).sum(1)
+        energy = -(units.double() @ self.visible_bias) - hidden_part
+        return fields, (energy / ENERGY_GRID).round() * ENERGY_GRID
+
+    def sweep(self, states: Tensor, fields: Tensor, key: int, first: int, count: int) -> Tensor:
+        def uniform(half_sweep: int, units: int) -> Tensor:
+            keys = chain_keys(derive(key, half_sweep), first, len(states), states.device)
+            return unit_uniforms(keys, units)
+
+        for index in range(count):
+            means = self._hidden_logits(fields).sigmoid()
+            hidden = uniform(2 * index, means.shape[1]) < means
+            states.copy_(self._draw_visible(hidden, uniform(2 * index + 1, states.shape[1])))
+            fields.copy_(integer_product(self._units(states), self.integers))
+        return self.evaluate(states)[1]
+
+    def add_statistics(self, states: Tensor, fields: Tensor, sign: int, sums: Tensor) -> None:
+        units = self._units(states)
+        means = (self._hidden_logits(fields).sigmoid() * MEAN_SCALE).round().float()
+        pairs = integer_product(units.T, means).flatten()
+        sums += sign * torch.cat([pairs, units.int().sum(0) * MEAN_SCALE, means.int().sum(0)]).int()
+
+    def _units(self, states: Tensor) -> Tensor:
+        if len(self.visible_shape) == 1:
+            return states.float()
+        letters = torch.arange(self.visible_shape[1], device=states.device)
+        return (states[:, :, None] == letters).flatten(1).float()
+
+    def _hidden_logits(self, fields: Tensor) -> Tensor:
+        return fields * self.step + self.hidden_bias
+
+    def _draw_visible(self, hidden: Tensor, uniform: Tensor) -> Tensor:
+        logits = integer_product(hidden.float(), self.integers.T) * self.step + self.visible_bias
+        if len(self.visible_shape) == 1:
+            return uniform < logits.sigmoid()
+        cumulative = logits.view(-1, *self.visible_shape).softmax(2).cumsum(2)
+        return (cumulative[:, :, :-1] < uniform[:, :, None]).sum(2)
+
+
+class ReferenceKernels(Kernels):
+    name = "reference"
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+
+    def prepare(self, weights: Tensor, visible_bias: Tensor, hidden_bias: Tensor) -> Machine:
+        return ReferenceMachine(weights, visible_bias, hidden_bias)
+
+    def uniform(self, key: int, first: int, count: int) -> Tensor:
+        return chain_uniforms(key, first, count, self.device)
