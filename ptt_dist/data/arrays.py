@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from typing import BinaryIO
 
 import numpy as np
 
@@ -48,7 +49,7 @@ def read_npy(stream: Stream, alphabet: Alphabet | None) -> Table:
     return _table(name, np.ascontiguousarray(rows), alphabet)
 
 
-def _read_header(name: str, file: io.BufferedReader) -> tuple[tuple[int, ...], bool, np.dtype]:
+def _read_header(name: str, file: BinaryIO) -> tuple[tuple[int, ...], bool, np.dtype]:
     npy = np.lib.format
     try:
         with warnings.catch_warnings(action="ignore"):

@@ -14,7 +14,7 @@ from ptt_dist.data.stream import Stream, quote
 from ptt_dist.data.table import Table, row_blocks
 from ptt_dist.errors import InputError
 
-_SPACE = string.whitespace.encode() + b"\0"  # ColabFold ends each alignment with a NUL.
+_SPACE = string.whitespace.encode()
 _INSERTS = string.ascii_lowercase.encode() + b"."
 _ANNOTATIONS = (b"ss_pred", b"ss_conf", b"ss_dssp", b"sa_dssp")  # These can spell valid residues.
 
@@ -43,7 +43,7 @@ def read_fasta(stream: Stream, alphabet: Alphabet | None) -> Table:
             record = record._replace(letters=record.letters[:-1])
             stops += 1
         first = first or record
-        _check_record(stream.name, record, first)
+        _check_record(stream.name, record, first, stops)
         for code in dict.fromkeys(record.letters.translate(None, seen)):
             places[chr(code)] = f"{record.place}, column {record.letters.index(code) + 1}"
             seen += bytes([code])
@@ -65,7 +65,7 @@ def _records(stream: Stream) -> Iterator[_Record]:
     parts: list[bytes] = []
     lines = chain.from_iterable(block.splitlines() for block in stream.line_blocks())
     for line_number, padded in enumerate(lines, start=1):
-        line = padded.strip(_SPACE)
+        line = padded.strip()
         if line.startswith(b">"):
             if number:
                 yield _Record(number, start, header, b"".join(parts))
@@ -81,7 +81,7 @@ def _records(stream: Stream) -> Iterator[_Record]:
         yield _Record(number, start, header, b"".join(parts))
 
 
-def _check_record(name: str, record: _Record, first: _Record) -> None:
+def _check_record(name: str, record: _Record, first: _Record, stops: int) -> None:
     if record.header.startswith(_ANNOTATIONS):
         raise InputError(
             f"{name}, {record.place}: this is structure annotation from an A3M file, not a "
@@ -91,17 +91,22 @@ def _check_record(name: str, record: _Record, first: _Record) -> None:
         raise InputError(
             f"{name}, {record.place}: there is a name but no sequence. Add it or remove the name."
         )
+    if not record.letters.isascii():  # Its length in bytes would make it look ragged.
+        text = record.letters.decode()
+        column = next(i for i, symbol in enumerate(text) if not symbol.isascii())
+        raise InputError(
+            f"{name}, {record.place}, column {column + 1}: {text[column]!r} is not an ASCII "
+            "character. Retype it; word processors replace dashes and spaces."
+        )
     if len(record.letters) == len(first.letters):
         return
-    if (
-        len(record.letters.translate(None, _INSERTS))
-        == len(first.letters.translate(None, _INSERTS))
-        and first.letters != first.letters.lower()
-    ):
+    kept, kept_first = (r.letters.translate(None, _INSERTS) for r in (record, first))
+    if len(kept) == len(kept_first) and kept.strip(b"-"):
         raise _inserts_error(name, record.place)
     raise InputError(
         f"{name}, {record.place}: {len(record.letters)} columns, but {first.place} has "
         f"{len(first.letters)}. Align the sequences or, if one is damaged, remove it."
+        + (" A final '*' is a stop sign, not a column." if stops else "")
     )
 
 

@@ -11,16 +11,18 @@ from ptt_dist.data.table import Table
 from ptt_dist.data.text import read_text
 from ptt_dist.errors import InputError
 
-# A reader takes the alphabet that the caller expects, if any, to settle what its format leaves open.
+# A reader takes the expected alphabet, if any, to settle what its format leaves open.
 Reader = Callable[[Stream, Alphabet | None], Table]
 
 _UNPACK = "Unpack it first; only one layer of gzip is read directly."
 _TO_FASTA = "Convert it to aligned FASTA without insert columns."
 _TO_MATRIX = "Save the rows as 0/1 text or with numpy.save."
+_TO_EITHER = "Give aligned FASTA, 0/1 text or a .npy file."
+_TAKE_OUT = "Take the data out, as aligned FASTA, 0/1 text or a .npy file."
 
 # (pattern at the start, what it means, remedy)
 _OTHER_CONTAINERS = (
-    (rb"PK\x03\x04|PK\x05\x06", "a zip archive (or .npz, .xlsx, .pt)", f"{_UNPACK} {_TO_MATRIX}"),
+    (rb"PK\x03\x04|PK\x05\x06", "a zip archive (or .npz, .xlsx, .pt)", _TAKE_OUT),
     (rb"BZh[1-9]", "a bzip2 file", _UNPACK),
     (rb"\xfd7zXZ", "an xz file", _UNPACK),
     (rb"\x28\xb5\x2f\xfd", "a Zstandard file", _UNPACK),
@@ -35,7 +37,7 @@ _OTHER_TEXTS = (
     (rb"#NEXUS", "a NEXUS file", _TO_FASTA),
     (rb"#A3M|#[\d,]+\t[\d,]+\s+>", "an A3M alignment", _TO_FASTA),
     (rb"##fileformat=VCF|#CHROM", "a VCF file", "Save its haplotypes as 0/1 text, one per line."),
-    (rb"(?s)[^>].*\x00|\x00", "a binary file of unknown format", f"For 0/1 data: {_TO_MATRIX}"),
+    (rb"(?s)[^>].*\x00|\x00", "a binary file of unknown format", _TO_EITHER),
 )
 
 

@@ -21,7 +21,7 @@ _SURELY_PROTEIN = 0.5
 def encode_alignment(
     name: str, letters: np.ndarray, places: Mapping[str, str], expected: Alphabet | None
 ) -> Table:
-    """Turn (rows, sites) character codes into states, in place.
+    """Turn (rows, sites) ASCII codes into states, in place.
 
     `places` says in words where each character first occurs, in the order of the file.
     """
@@ -31,15 +31,14 @@ def encode_alignment(
     seen = {chr(code): int(totals[code]) for code in np.flatnonzero(totals)}
     counts: Counter[str] = Counter()
     for symbol, count in seen.items():
-        counts[_upper(symbol)] += count
+        counts[symbol.upper()] += count
 
     alphabet = _choose_alphabet(name, counts, expected)
     states = _states_by_symbol(alphabet)
     for symbol, place in places.items():
         if symbol not in states:
-            shown = repr(symbol) if symbol.isascii() else "a character outside ASCII"
             raise InputError(
-                f"{name}, {place}: {shown} is not in the {alphabet.name} alphabet "
+                f"{name}, {place}: {symbol!r} is not in the {alphabet.name} alphabet "
                 f"({alphabet.letters}). Correct it or remove the record"
                 + ("; write an unknown residue as '-'." if "-" in states else ".")
             )
@@ -48,10 +47,6 @@ def encode_alignment(
         cells = letters[block]
         cells[:] = np.frombuffer(cells.tobytes().translate(lookup), np.uint8).reshape(cells.shape)
     return Table(letters, alphabet, name, _describe_changes(seen, counts, alphabet))
-
-
-def _upper(symbol: str) -> str:
-    return symbol.upper() if symbol.isascii() else symbol
 
 
 def _choose_alphabet(name: str, counts: Counter[str], expected: Alphabet | None) -> Alphabet:

@@ -19,7 +19,8 @@ _FEWEST_ROWS = 500
 _MOST_ROWS = 20_000
 
 _SPARE_DIRECTIONS = 31  # The last wanted direction converges at the rate of its gap to the spares.
-_ITERATIONS = 6
+_BINARY_ITERATIONS = 12  # Genomes have a flat spectrum, which converges slowly.
+_ONE_HOT_ITERATIONS = 6
 _NOISE_PER_SITE = 1e-9  # Variances under this are float32 rounding, not data.
 
 
@@ -84,7 +85,7 @@ def principal_directions(
     # would make them dense; centring the basis is equivalent.
     width = min(count + _SPARE_DIRECTIONS, *encoded.shape)
     basis = rng.standard_normal((len(sample), width), dtype=np.float32)
-    for _ in range(_ITERATIONS):
+    for _ in range(_BINARY_ITERATIONS if alphabet.is_binary else _ONE_HOT_ITERATIONS):
         image = encoded @ (encoded.T @ _centred(basis))
         basis = linalg.qr(_centred(image), mode="economic", check_finite=False)[0]
 

@@ -10,9 +10,9 @@ from ptt_dist.data.stream import Stream, quote
 from ptt_dist.data.table import Table
 from ptt_dist.errors import InputError
 
-# Also 1.0 and numpy.savetxt's 1.000000000000000000e+00, but not 01, which may be two values.
-_BIT = re.compile(rb"\s*([01])(?:\.0*)?(?:[eE][+-]?0+)?\s*")
-_MISSING = {b"", b".", b"?", b"-", b"na", b"n/a", b"nan", b"null", b"none"}
+# Also "1", 1.0 and numpy.savetxt's 1.000000000000000000e+00, but not 01, which may be two values.
+_BIT = re.compile(rb'\s*("?)([01])(?:\.0*)?(?:[eE][+-]?0+)?\1\s*')
+_MISSING = {b"", b".", b"?", b"-", b"na", b"n/a", b"#n/a", b"nan", b"null", b"none"}
 _TO_STATES = bytes.maketrans(b"01", b"\0\1")
 
 
@@ -25,7 +25,7 @@ def read_text(stream: Stream, alphabet: Alphabet | None) -> Table:
         line = padded.strip()
         if not line:
             continue
-        if line.startswith(b"#"):
+        if line[:2] in (b"#", b"# ", b"##"):  # Not "#N/A", which starts a row with a fault.
             comments += 1
             continue
         if not first:
@@ -42,7 +42,7 @@ def read_text(stream: Stream, alphabet: Alphabet | None) -> Table:
         cells += bits.translate(_TO_STATES)
     if not cells:
         raise InputError(f"{stream.name} is empty: it holds no rows. Check how it was written.")
-    notes = (f"lines starting with # skipped: {comments:,}",) if comments else ()
+    notes = (f"comment lines skipped: {comments:,}",) if comments else ()
     return Table(np.frombuffer(cells, np.uint8).reshape(-1, columns), BINARY, stream.name, notes)
 
 
@@ -67,7 +67,7 @@ def _spelled_bits(line: bytes, separator: bytes, place: str, is_first: bool) -> 
     else:
         fields = [character.encode() for character in line.decode()]
     matches = {field: _BIT.fullmatch(field) for field in set(fields)}
-    digits = {field: match[1] for field, match in matches.items() if match}
+    digits = {field: match[2] for field, match in matches.items() if match}
     if len(digits) == len(matches):
         return b"".join(map(digits.__getitem__, fields))
     column = next(i for i, field in enumerate(fields) if field not in digits)
