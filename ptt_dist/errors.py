@@ -17,3 +17,11 @@ class Stopped(PttError):
     """A signal or the time limit ended the job early. The same call resumes it."""
 
     exit_status = 75
+
+
+class RankFailure(PttError):
+    """A failure that only this rank knows of, such as lost contact. It reports it itself."""
+
+
+class DamagedRun(PttError):
+    """A file of the run folder is missing or fails its checksum."""

@@ -1,0 +1,3 @@
+from ptt_dist.cli.main import main
+
+main()

@@ -1,0 +1,134 @@
+"""Results on standard output; progress and warnings on standard error. Users' text stays text."""
+
+import json
+import logging
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, TextColumn, TimeRemainingColumn
+from rich.progress import Progress as Bar
+from rich.table import Table
+
+if TYPE_CHECKING:
+    from ptt_dist.analysis.run import Evaluation
+    from ptt_dist.training.loop import Progress
+
+LINE_SECONDS = 10  # Between progress lines, off a terminal.
+
+
+def printable(text: str) -> str:
+    """With control characters spelled out, so that a name cannot steer the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def say(message: str) -> None:
+    # Looked up at each call: a live bar replaces sys.stderr to print above itself.
+    sys.stderr.write(printable(message) + "\n")
+    sys.stderr.flush()
+
+
+class _Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
+
+
+def show_log() -> None:
+    logger = logging.getLogger("ptt_dist")
+    logger.handlers, logger.propagate = [_Messages()], False
+    logger.setLevel(logging.INFO)
+
+
+def print_json(result: Mapping[str, Any]) -> None:
+    print(json.dumps(result, allow_nan=False))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    table = Table(*headings, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*map(printable, row))
+    width = None if sys.stdout.isatty() else 10_000  # A file gets whole lines.
+    for column in table.columns:
+        column.overflow = "fold"
+    Console(markup=False, emoji=False, highlight=False, width=width).print(table)
+
+
+def with_error(value: float | None, error: float | None) -> str:
+    return "not estimated" if value is None else f"{value:.2f} ± {error:.2f}"
+
+
+def print_evaluation(result: "Evaluation") -> None:
+    lines = {
+        "updates": f"{result.updates}" + ("" if result.finished else " (unfinished)"),
+        "rungs": f"{result.rungs}",
+        "log Z": with_error(result.log_z, result.log_z_error),
+        "log-likelihood": with_error(result.log_likelihood, result.log_z_error)
+        + f" (nats per row, on {result.rows:,} {result.evaluated_on} rows)",
+    }
+    if result.exact_log_z is not None:
+        lines["exact log Z"] = f"{result.exact_log_z:.2f}"
+        lines["exact log-likelihood"] = f"{result.exact_log_likelihood:.2f}"
+    for name, text in {**lines, "verdict": result.verdict}.items():
+        print(f"{name:<22}{text}")
+
+
+def _figures(progress: "Progress") -> str:
+    parts = []
+    if progress.acceptance is not None:
+        parts.append(f"rungs {progress.rungs}  acceptance {progress.acceptance:.2f}")
+    if progress.log_likelihood is not None:
+        parts.append(
+            f"likelihood {with_error(progress.log_likelihood, progress.log_likelihood_error)}"
+        )
+    return "  ".join(parts)
+
+
+class _Lines:
+    """Plain progress lines, for log files."""
+
+    def __init__(self) -> None:
+        self._first: tuple[float, int] | None = None
+        self._said_at, self._said = 0.0, ""
+
+    def __call__(self, progress: "Progress") -> None:
+        now, left = time.monotonic(), progress.updates - progress.update
+        if self._first and left and now - self._said_at < LINE_SECONDS:
+            return
+        began, start = self._first = self._first or (now, progress.update)
+        line = f"update {progress.update}/{progress.updates}  "
+        if progress.update > start:
+            line += f"{timedelta(seconds=round(left * (now - began) / (progress.update - start)))} left  "
+        line = (line + _figures(progress)).rstrip()
+        if line != self._said:
+            say(line)
+        self._said_at, self._said = now, line
+
+
+@contextmanager
+def progress_display() -> Iterator[Callable[["Progress"], None]]:
+    if not sys.stderr.isatty():
+        yield _Lines()
+        return
+    columns = (
+        BarColumn(None),
+        MofNCompleteColumn(),
+        TimeRemainingColumn(),
+        TextColumn("{task.description}"),
+    )
+    bar = Bar(*columns, console=Console(stderr=True), refresh_per_second=4, redirect_stdout=False)
+
+    def show(progress: "Progress") -> None:
+        if not bar.task_ids:
+            bar.add_task("", total=progress.updates, completed=progress.update)
+            bar.start()
+        bar.update(bar.task_ids[0], completed=progress.update, description=_figures(progress))
+
+    try:
+        yield show
+    finally:
+        if bar.task_ids:
+            bar.stop()

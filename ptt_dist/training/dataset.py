@@ -1,0 +1,130 @@
+"""Creates a run from data, or checks that data and settings are those of an existing one."""
+
+import os
+from dataclasses import dataclass
+from importlib.metadata import PackageNotFoundError, version
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ptt_dist.data.alphabet import BY_NAME, Alphabet
+from ptt_dist.data.read import load_table
+from ptt_dist.data.split import holdout_split
+from ptt_dist.data.table import Table, fingerprint
+from ptt_dist.errors import InputError
+from ptt_dist.model.rbm import Rbm, Shape
+from ptt_dist.sampling.trajectory import Trajectory
+from ptt_dist.storage.folder import RunFolder
+from ptt_dist.storage.records import Record, write_record
+from ptt_dist.storage.rows import map_rows, write_rows
+from ptt_dist.training.optimiser import describe_data
+from ptt_dist.training.settings import Settings, resumed_settings
+
+DataSource = str | os.PathLike[str] | NDArray[np.generic]
+
+
+def model_shape(sites: int, alphabet: Alphabet, hidden: int) -> Shape:
+    return Shape((sites,) if alphabet.is_binary else (sites, alphabet.states), hidden)
+
+
+def _identity(table: Table) -> Record:
+    rows, columns = table.rows.shape
+    return {
+        "name": os.path.basename(table.source),  # noqa: PTH119 (it may be no path)
+        "rows": rows,
+        "columns": columns,
+        "alphabet": table.alphabet.letters,
+        "fingerprint": fingerprint(table.rows),
+    }
+
+
+def _in_words(identity: Record | None) -> str:
+    if identity is None:
+        return "none"
+    return (
+        f"{identity['name']} ({identity['rows']:,} × {identity['columns']:,} of "
+        f"{identity['alphabet']}, fingerprint {identity['fingerprint'][:12]})"
+    )
+
+
+def _version() -> str:
+    try:
+        return version("ptt-dist")
+    except PackageNotFoundError:
+        return "unknown"
+
+
+@dataclass(frozen=True)
+class Inputs:
+    data: Table
+    test: Table | None
+
+    @classmethod
+    def read(cls, data: DataSource, test: DataSource | None, alphabet: str) -> "Inputs":
+        table = load_table(data, BY_NAME.get(alphabet))
+        columns = table.rows.shape[1]
+        return cls(table, None if test is None else load_table(test, table.alphabet, columns))
+
+    def identities(self) -> Record:
+        return {"data": _identity(self.data), "test": self.test and _identity(self.test)}
+
+    def shape(self, hidden: int) -> Shape:
+        return model_shape(self.data.rows.shape[1], self.data.alphabet, hidden)
+
+
+def check_resume(folder: RunFolder, inputs: Inputs, asked: Settings) -> Settings:
+    """The settings to go on with. Refuses other data or settings, and changes nothing."""
+    saved = folder.description()
+    for role, given in inputs.identities().items():
+        old, new = (
+            identity and (identity["fingerprint"], identity["alphabet"])
+            for identity in (saved[role], given)
+        )
+        if old != new:
+            raise InputError(
+                f"{folder.path} was started with other {'--test ' * (role == 'test')}data: "
+                f"{_in_words(saved[role])} there and {_in_words(given)} here. "
+                "Give the same data to resume it, or choose another --out."
+            )
+    return resumed_settings(Settings(**saved["settings"]), asked, folder.path)
+
+
+def create_run(folder: RunFolder, inputs: Inputs, settings: Settings) -> None:
+    """Store the rows, what the optimiser needs of them, and the first rung."""
+    data, alphabet = inputs.data.rows, inputs.data.alphabet
+    train, held = holdout_split(len(data), 0 if inputs.test else settings.holdout, settings.seed)
+    test = data
+    if inputs.test:
+        test, held = inputs.test.rows, np.arange(len(inputs.test.rows))
+    folder.lay_out()
+    write_rows(folder.data("train"), data, train)
+    if len(held):
+        write_rows(folder.data("test"), test, held)
+    summary = describe_data(map_rows(folder.data("train")), alphabet, settings)
+    write_record(folder.data("summary"), summary)
+    # One pseudo-row keeps constant columns and unseen letters finite.
+    frequencies = (summary["means"] * len(train) + 1 / alphabet.states) / (len(train) + 1)
+    Trajectory.begin(folder, Rbm.independent(inputs.shape(settings.hidden), frequencies))
+    folder.describe(
+        {
+            "written_by": f"ptt-dist {_version()}",
+            "settings": settings.model_dump(),
+            "alphabet": alphabet.letters,
+            **inputs.identities(),
+            "train_rows": len(train),
+            "test_rows": len(held),
+        }
+    )
+
+
+@dataclass(frozen=True)
+class StoredRows:
+    train: NDArray[np.uint8]
+    test: NDArray[np.uint8] | None
+
+    @classmethod
+    def open(cls, folder: RunFolder) -> "StoredRows":
+        has_test = folder.description()["test_rows"] > 0
+        return cls(
+            map_rows(folder.data("train")), map_rows(folder.data("test")) if has_test else None
+        )

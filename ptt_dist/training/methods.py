@@ -1,0 +1,66 @@
+"""A method supplies the negative samples to the one loop. This one, PCD, is also the interface."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from ptt_dist.kernels.counters import derive
+from ptt_dist.model.rbm import Rbm
+from ptt_dist.sampling.estimate import Estimate
+from ptt_dist.sampling.ladder import Ladder, Population
+from ptt_dist.sampling.trajectory import Trajectory
+from ptt_dist.storage.records import Record
+from ptt_dist.training.keys import Branch
+from ptt_dist.training.settings import Settings
+
+
+class PersistentChains:
+    """The negative samples are the chains of `ladder`'s top rung, which holds the trained model."""
+
+    ladder: Ladder
+
+    def __init__(
+        self, settings: Settings, trajectory: Trajectory, model: Rbm, saved: Record
+    ) -> None:
+        """`saved` is what `record` returned, or empty at the start."""
+        assert settings.sweeps
+        self.settings, self.trajectory, self.sweeps = settings, trajectory, settings.sweeps
+        self.key = derive(settings.seed, Branch.LADDER)
+        self.ladder = self._restore(model, saved)
+
+    def _restore(self, model: Rbm, saved: Record) -> Ladder:
+        team, source, chains = self.trajectory.team, self.trajectory.source, self.settings.chains
+        if saved:
+            top = Population(**saved["chains"])
+        else:
+            top = Ladder(team, source, [(model, None)], chains, self.key).population(1)
+        return Ladder(team, None, [(model, top)], chains, self.key, saved.get("clock", 0))
+
+    def record(self) -> Record:
+        return {
+            "clock": self.ladder.clock,
+            "chains": asdict(self.ladder.population(self.ladder.top)),
+        }
+
+    @property
+    def rungs(self) -> int:
+        return 0
+
+    def settle(self) -> Record | None:
+        """Slow work between updates, which may be stopped and begun again. Returns its metrics."""
+        return None
+
+    def advance(self) -> int:
+        """Bring the chains up to date with the model. Returns the number of swap rounds."""
+        self.ladder.advance(self.sweeps)
+        return 1
+
+    def react(self, acceptances: Sequence[float], update: int) -> None:
+        """See each link's acceptance in this update, while the top is still the old model."""
+
+    def rewind(self) -> tuple[Rbm, int]:
+        """After `Unsound`: restart from a sound model; return it and the update it comes from."""
+        raise NotImplementedError
+
+    def log_z(self, final: bool) -> Estimate | None:
+        """Of the trained model, if the method can tell. Measuring changes no state."""
+        return None

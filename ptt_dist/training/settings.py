@@ -1,0 +1,174 @@
+"""Every setting of `train`. docs/settings.md lists them with the descriptions given here."""
+
+import difflib
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+
+from ptt_dist.errors import InputError
+
+MAX_ROWS = 131_071  # Of `kernels.interface`, which cannot be imported without torch.
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class _Checked(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Settings(_Checked):
+    """What decides the result. A resume keeps all of it; only `updates` may grow."""
+
+    method: Literal["ptt", "pcd"] = Field("ptt", description="How negative samples are drawn")
+    hidden: int = Field(100, ge=1, le=65_536, description="Hidden units")
+    updates: int = Field(2000, ge=1, description="Gradient updates")
+    chains: int = Field(1000, ge=16, le=MAX_ROWS, description="Chains per rung, over all ranks")
+    batch: int = Field(1000, ge=1, le=MAX_ROWS, description="Rows per minibatch, over all ranks")
+    lr: float = Field(0.05, gt=0, le=1e6, description="Learning rate")
+    l2: float | None = Field(
+        None, ge=0, le=1e6, description="Adds −l2·W to the gradient; 0.001 for alignments, else 0"
+    )
+    seed: int = Field(0, ge=0, lt=2**63, description="Decides the split and every random number")
+    holdout: float = Field(0.1, ge=0, lt=1, description="Share of rows held out, without --test")
+    alphabet: Literal["auto", "protein", "rna", "dna", "binary"] = Field(
+        "auto", description="The kind of data, where it cannot be recognised"
+    )
+    weights: Literal["none"] = Field("none", description="Row weights; all rows count the same")
+    audit: Literal["off"] = Field("off", description="The verdict is `unaudited`")
+    rounds: int = Field(2, ge=1, description="Swap rounds per update")
+    sweeps: int | None = Field(
+        None, ge=1, description="Gibbs sweeps per round, 2 by default; per update for PCD, 10"
+    )
+    momentum: float = Field(0.9, ge=0, lt=1, description="Nesterov's momentum")
+    centre: bool = Field(True, description="Centre the gradient on the data's means")
+    shrink: int = Field(32, ge=0, le=256, description="Principal directions to shrink; 0 is off")
+    step_cap: float = Field(
+        0.2, ge=0, description="Largest deviation of an update's energy change; 0 is off"
+    )
+    decay: float = Field(
+        0.3, ge=0, le=1, description="Last share of the updates, where the step falls; 0 is off"
+    )
+    target_acceptance: float = Field(
+        0.25, gt=0.1, lt=0.5, description="Swap acceptance at which a rung is frozen"
+    )
+    reservoir: int = Field(
+        32_768, ge=1, description="Rows per reservoir, rounded up to a multiple of 2,048"
+    )
+    live_rungs: int | Literal["all"] = Field(
+        2, description="Rungs simulated above the reservoir; `all` needs no reservoir"
+    )
+    max_rewinds: int = Field(6, ge=0, description="Halvings of the step before giving up")
+    log_every: int = Field(25, ge=1, description="Updates between estimates of the likelihood")
+
+    @field_validator("live_rungs")
+    @classmethod
+    def _at_least_two(cls, value: int | str) -> int | str:
+        if isinstance(value, int) and value < 2:
+            raise ValueError("the trained model and one frozen rung, so 2, must be live")
+        return value
+
+    def completed(self, binary: bool) -> "Settings":
+        """With the defaults that depend on the data or the method filled in."""
+        defaults = {"l2": 0.0 if binary else 0.001, "sweeps": 2 if self.method == "ptt" else 10}
+        return self.model_copy(
+            update={k: v for k, v in defaults.items() if getattr(self, k) is None}
+        )
+
+
+class Resources(_Checked):
+    """Where and for how long a job runs. A resume may change any of it."""
+
+    layout: str | None = Field(None, description="RxS or RxS+1; one group of shards by default")
+    device: Literal["auto", "cpu", "cuda"] = Field("auto", description="`auto` takes a GPU if any")
+    threads: int | None = Field(
+        None, ge=1, le=1024, description="Threads per rank; its share of the cores by default"
+    )
+    kernels: Literal["auto", "reference", "int16", "float32"] = Field(
+        "auto", description="Plain PyTorch, or one of the CPU's products, instead of the fastest"
+    )
+    checkpoint_seconds: float = Field(120, ge=0, description="Seconds between saves")
+    time_limit: float | None = Field(
+        None, gt=0, description="Save and stop after [D-]HH:MM:SS, or so many seconds"
+    )
+    timeout: float = Field(600, gt=0, le=1e7, description="Seconds to wait for another rank")
+
+    @field_validator("time_limit", mode="before")
+    @classmethod
+    def _clock_to_seconds(cls, value: Any) -> Any:
+        if isinstance(value, int | float | None) or ":" not in str(value):
+            return value
+        match = re.fullmatch(r"(?:(\d+)-)?(\d+):([0-5]?\d):([0-5]?\d)", str(value).strip())
+        if not match:
+            raise ValueError("write it as HH:MM:SS, such as 23:30:00")
+        days, hours, minutes, seconds = (int(part or 0) for part in match.groups())
+        return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+
+
+def known_names(given: Mapping[str, Any], where: str) -> dict[str, Any]:
+    """`given` with hyphens as underscores, or an error that names the nearest setting."""
+    names = [*Settings.model_fields, *Resources.model_fields]
+    values = {key.replace("-", "_"): value for key, value in given.items()}
+    for key in values.keys() - names:
+        nearest = difflib.get_close_matches(key.lower(), names, 1, 0)[0]
+        raise InputError(
+            f"{where}: there is no setting {key!r}. Did you mean {nearest!r}? "
+            f"The settings are {', '.join(names)}."
+        )
+    return values
+
+
+def checked(kind: type[Model], values: Mapping[str, Any], where: str = "Setting") -> Model:
+    try:
+        return kind(**{key: value for key, value in values.items() if key in kind.model_fields})
+    except ValidationError as error:
+        first = error.errors()[0]
+        name = str(first["loc"][0])
+        raise InputError(
+            f"{where} {name} = {first['input']!r} is refused: "
+            f"{first['msg'].removeprefix('Value error, ')}. "
+            f"({name}: {kind.model_fields[name].description}.)"
+        ) from None
+
+
+def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
+    try:
+        content = Path(path).read_bytes()
+        wide = content.startswith((b"\xff\xfe", b"\xfe\xff"))
+        return tomllib.loads(content.decode("utf-16" if wide else "utf-8-sig", "replace"))
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(
+            f'{path} is not valid TOML: {error}. Write lines such as hidden = 100 or method = "ptt".'
+        ) from None
+
+
+def gather_settings(
+    config: str | os.PathLike[str] | None, overrides: Mapping[str, Any]
+) -> tuple[Settings, Resources]:
+    """The file's settings, overridden. An override of None counts as not given."""
+    values = {} if config is None else known_names(read_toml(config), str(config))
+    given = {k: v for k, v in known_names(overrides, "train").items() if v is not None}
+    for kind in (Settings, Resources):
+        checked(kind, {k: v for k, v in values.items() if k not in given}, f"{config}:")
+    return checked(Settings, values | given), checked(Resources, values | given)
+
+
+def resumed_settings(saved: Settings, asked: Settings, run: Path) -> Settings:
+    """The run's settings, perhaps extended. Those that were not asked for stay as they are."""
+    differences = [
+        f"{name} is {getattr(saved, name)!r} there and {getattr(asked, name)!r} here"
+        for name in sorted(asked.model_fields_set)
+        if getattr(asked, name) != getattr(saved, name)
+        and not (name == "updates" and asked.updates > saved.updates)
+    ]
+    if differences:
+        raise InputError(
+            f"{run} was started with other settings: {'; '.join(differences)}. "
+            "A run can only gain updates. Repeat its settings to resume it, or choose another --out."
+        )
+    return saved.model_copy(update=asked.model_dump(include={"updates"}, exclude_unset=True))

@@ -1,0 +1,73 @@
+"""The first checkpoint of a run, and the figures that go with a model in any checkpoint."""
+
+import math
+from dataclasses import asdict, dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ptt_dist.kernels.counters import derive
+from ptt_dist.model.rbm import Rbm
+from ptt_dist.sampling.trajectory import FIRST
+from ptt_dist.storage.folder import RunFolder
+from ptt_dist.storage.records import Record, read_record
+from ptt_dist.training.keys import Branch
+
+INITIAL_DEVIATION = 0.01
+
+
+@dataclass(frozen=True)
+class Score:
+    """A model's figures. They are None where the method gives no log Z, or nothing is held out."""
+
+    update: int
+    rungs: int
+    log_z: float | None = None
+    log_z_error: float | None = None
+    train_log_likelihood: float | None = None
+    test_log_likelihood: float | None = None
+
+    @property
+    def log_likelihood(self) -> float | None:
+        """Of the held-out rows if there are any, else of the training rows."""
+        held_out = self.test_log_likelihood
+        return self.train_log_likelihood if held_out is None else held_out
+
+
+@dataclass
+class Counters:
+    update: int = 0
+    halvings: int = 0  # Of the step, by rewinds.
+    sound_rungs: int = 0  # Since the step last changed.
+    seconds: float = 0.0  # Over all attempts.
+    finished: bool = False
+
+
+def initial_model(independent: Rbm, means: NDArray[np.float64], seed: int) -> Rbm:
+    """Small random weights, with biases that cancel their mean: close to the first rung."""
+    shape = independent.shape
+    # The energy gap to the first rung has a variance of about hidden · (field's variance)² / 32.
+    spread = max(float((means * (1 - means)).sum()), 1.0)
+    deviation = min(INITIAL_DEVIATION, math.sqrt(1 / (spread * math.sqrt(shape.hidden))))
+    generator = np.random.default_rng(derive(seed, Branch.WEIGHTS) % 2**64)
+    draws = generator.normal(0, deviation, (shape.units, shape.hidden))
+    model = Rbm(shape, independent.values.clone())
+    weights, visible, hidden = shape.split(model.values)
+    weights += torch.from_numpy(draws)
+    visible -= torch.from_numpy(draws.sum(1) / 2)
+    hidden -= torch.from_numpy((draws * means[:, None]).sum(0))
+    return model
+
+
+def first_checkpoint(folder: RunFolder, seed: int) -> Record:
+    independent = Rbm.from_arrays(read_record(folder.rung(FIRST)))
+    model = initial_model(independent, read_record(folder.data("summary"))["means"], seed)
+    return {
+        "counters": asdict(Counters()),
+        "last": {**model.arrays(), "score": asdict(Score(0, 0))},
+        "best": None,
+        "velocity": np.zeros(model.shape.size, np.float32),
+        "rungs": [FIRST],
+        "sampler": {},
+    }
