@@ -6,7 +6,7 @@ from typing import NoReturn
 
 import typer
 
-from ptt_dist.cli import display, runs
+from ptt_dist.cli import display, runs, speed, studies
 from ptt_dist.errors import InputError, PttError, RankFailure, Stopped
 from ptt_dist.parallel.launcher import Launch, detect_launch
 from ptt_dist.parallel.stop import STOP_SIGNALS
@@ -19,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (runs.train, runs.evaluate, runs.export):
+for command in (*runs.COMMANDS, *studies.COMMANDS, *speed.COMMANDS):
     app.command()(command)
 
 COLLECTIVE = ("train",)  # Under a launcher, rank 0 runs any other command alone.

@@ -58,3 +58,6 @@ def export(
     """Write the last model as plain arrays."""
     ptt_dist.Run(run).export(file, best=best, force=force)
     display.say(f"Wrote {file}.")
+
+
+COMMANDS = train, evaluate, export

@@ -1,0 +1,3 @@
+"""The commands that measure and predict speed."""
+
+COMMANDS = ()

@@ -1,0 +1,3 @@
+"""The commands for studies of many runs."""
+
+COMMANDS = ()
