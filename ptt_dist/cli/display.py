@@ -58,7 +58,10 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 
 def with_error(value: float | None, error: float | None) -> str:
-    return "not estimated" if value is None else f"{value:.2f} ± {error:.2f}"
+    if value is None or error is None:
+        return "not estimated"
+    places = 2 if error >= 0.02 else 3
+    return f"{value:.{places}f} ± {max(error, 0.001):.{places}f}"
 
 
 def print_evaluation(result: "Evaluation") -> None:
@@ -101,7 +104,8 @@ class _Lines:
         began, start = self._first = self._first or (now, progress.update)
         line = f"update {progress.update}/{progress.updates}  "
         if progress.update > start:
-            line += f"{timedelta(seconds=round(left * (now - began) / (progress.update - start)))} left  "
+            seconds = left * (now - began) / (progress.update - start)
+            line += f"{timedelta(seconds=round(seconds))} left  "
         line = (line + _figures(progress)).rstrip()
         if line != self._said:
             say(line)

@@ -92,7 +92,8 @@ def check_resume(folder: RunFolder, inputs: Inputs, asked: Settings) -> Settings
 def create_run(folder: RunFolder, inputs: Inputs, settings: Settings) -> None:
     """Store the rows, what the optimiser needs of them, and the first rung."""
     data, alphabet = inputs.data.rows, inputs.data.alphabet
-    train, held = holdout_split(len(data), 0 if inputs.test else settings.holdout, settings.seed)
+    fraction = 0 if inputs.test else settings.holdout
+    train, held = holdout_split(len(data), fraction, settings.split_seed)
     test = data
     if inputs.test:
         test, held = inputs.test.rows, np.arange(len(inputs.test.rows))

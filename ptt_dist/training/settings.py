@@ -32,8 +32,11 @@ class Settings(_Checked):
     l2: float | None = Field(
         None, ge=0, le=1e6, description="Adds −l2·W to the gradient; 0.001 for alignments, else 0"
     )
-    seed: int = Field(0, ge=0, lt=2**63, description="Decides the split and every random number")
+    seed: int = Field(0, ge=0, lt=2**63, description="Decides every random number of training")
     holdout: float = Field(0.1, ge=0, lt=1, description="Share of rows held out, without --test")
+    split_seed: int = Field(
+        0, ge=0, lt=2**63, description="Decides the held-out rows, so that seeds can be compared"
+    )
     alphabet: Literal["auto", "protein", "rna", "dna", "binary"] = Field(
         "auto", description="The kind of data, where it cannot be recognised"
     )
@@ -143,7 +146,7 @@ def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except tomllib.TOMLDecodeError as error:
         raise InputError(
-            f'{path} is not valid TOML: {error}. Write lines such as hidden = 100 or method = "ptt".'
+            f'{path} is not valid TOML: {error}. Write lines such as method = "ptt".'
         ) from None
 
 
@@ -169,6 +172,6 @@ def resumed_settings(saved: Settings, asked: Settings, run: Path) -> Settings:
     if differences:
         raise InputError(
             f"{run} was started with other settings: {'; '.join(differences)}. "
-            "A run can only gain updates. Repeat its settings to resume it, or choose another --out."
+            "Only --updates may grow. Repeat its settings to resume it, or choose another --out."
         )
     return saved.model_copy(update=asked.model_dump(include={"updates"}, exclude_unset=True))
