@@ -1,0 +1,1 @@
+"""Measuring and predicting speed: what `bench`, `scale` and `plan` do."""
