@@ -5,16 +5,20 @@ Visible states are uint8, (chains, sites). Weights are (sites, hidden) for binar
 int32, the same in any order of summation and for any split of the chains.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn.functional import softplus
 
 WEIGHT_LIMIT = 127 * 256 + 127  # The largest integer that splits into two signed bytes.
 MEAN_SCALE = 1 << 14  # Hidden means enter the gradient as multiples of 1 / MEAN_SCALE.
 MAX_ROWS = (1 << 31) // MEAN_SCALE - 1  # So many quantised means still add up within int32.
 FLOAT_DEPTH = 512  # So many 16-bit integers add up exactly in float32: 512 · 2^15 = 2^24.
+ENERGY_GRID = 2.0**-20  # Rounding to it hides torch's last bits, which vary with position.
 
 
 def rounding_step(weights: Tensor) -> Tensor:
@@ -34,8 +38,29 @@ def round_weights(weights: Tensor) -> Tensor:
     return (weights / step).round_().mul_(step)
 
 
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    """The weight own·exp(−H(v)) + Σₖ exp(log_weights[k] + a·v + v·W·means[k]), in float64."""
+
+    own: float
+    means: Tensor  # (components, hidden), multiples of 1/256.
+    log_weights: Tensor
+
+
 class Machine(ABC):
     """An RBM with rounded weights, laid out for one backend. It never changes."""
+
+    step: Tensor  # The rounding step.
+    hidden_bias: Tensor
+
+    def mixed_energy(self, fields: Tensor, energy: Tensor, mixture: Mixture) -> Tensor:
+        """Minus the logarithm of the mixture's weight, from what `evaluate` gave."""
+        inputs = fields[:, : len(self.hidden_bias)].double() * self.step
+        components = (inputs @ mixture.means.T + mixture.log_weights).logsumexp(1)
+        relative = components - softplus(inputs + self.hidden_bias, threshold=40).sum(1)
+        own = math.log(mixture.own)
+        gain = own + softplus(relative - own, threshold=40)
+        return energy - (gain / ENERGY_GRID).round() * ENERGY_GRID
 
     @abstractmethod
     def evaluate(self, states: Tensor) -> tuple[Tensor, Tensor]:

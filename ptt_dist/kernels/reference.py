@@ -9,9 +9,14 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from ptt_dist.kernels.counters import chain_keys, chain_uniforms, derive, unit_uniforms
-from ptt_dist.kernels.interface import FLOAT_DEPTH, MEAN_SCALE, Kernels, Machine, rounding_step
-
-ENERGY_GRID = 2.0**-20  # Rounding to it hides the last bits, which may still vary with position.
+from ptt_dist.kernels.interface import (
+    ENERGY_GRID,
+    FLOAT_DEPTH,
+    MEAN_SCALE,
+    Kernels,
+    Machine,
+    rounding_step,
+)
 
 
 def integer_product(bits: Tensor, integers: Tensor) -> Tensor:

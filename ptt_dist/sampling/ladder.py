@@ -20,7 +20,7 @@ from ptt_dist.sampling.estimate import LINEAGES
 from ptt_dist.sampling.sources import Source
 from ptt_dist.sampling.team import Team
 
-_DRAW, _SWEEP, _SWAP, _START = range(4)  # Branches of a ladder's key.
+_DRAW, _SWEEP, _SWAP, _START, _ANCHOR = range(5)  # Branches of a ladder's key.
 Place = tuple[int, int]  # Level and shard.
 
 
@@ -149,7 +149,29 @@ class Ladder:
         for level, shard in self._places:
             if level not in self.simulated:
                 key, span = derive(self.key, _DRAW), self._span(shard)
-                self._held[level, shard] = self._draw(self._machines[0], key, span, refresh)
+                drawn = self._draw(self._machines[0], key, span, refresh)
+                with self.team.world.meter.section("reservoir"):
+                    self._held[level, shard] = self._with_anchors(drawn, span)
+
+    def _with_anchors(self, drawn: Chains, span: slice) -> Chains:
+        if not (self.source and self.source.anchors):
+            return drawn
+        picks = self.source.anchors.draw(derive(self.key, _ANCHOR, self.clock), span)
+        if len(picks[0]):
+            places, numbers, states = map(self.team.upload, picks)
+            anchored = Chains.of(
+                self._machines[0], states, numbers % LINEAGES + self.clock * LINEAGES
+            )
+            for target, rows in zip(drawn.tensors(), anchored.tensors(), strict=True):
+                target.index_copy_(0, places, rows)
+        return self._weighed(0, drawn)
+
+    def _weighed(self, level: int, chains: Chains) -> Chains:
+        """At a source with anchors, energies are those of the mixture that it draws from."""
+        if level == 0 and self.source and self.source.anchors:
+            mixture = self.source.anchors.mixture
+            chains.energy = self._machines[0].mixed_energy(chains.fields, chains.energy, mixture)
+        return chains
 
     def advance(self, sweeps: int, refresh: int = 0, log: Tensor | None = None) -> None:
         """One round: sweep every rung, draw from the source, and offer a swap on every link.
@@ -201,7 +223,8 @@ class Ladder:
         }
         arrived = self._trade(partners, lambda place: (held[place].states, held[place].tags))
         offered = {
-            place: Chains.of(self._machines[place[0]], *arrived[place]) for place in partners
+            place: self._weighed(place[0], Chains.of(self._machines[place[0]], *arrived[place]))
+            for place in partners
         }
         theirs = self._trade(partners, lambda place: (offered[place].energy, held[place].energy))
         for place, partner in partners.items():

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from ptt_dist.kernels.counters import derive, permutation
 from ptt_dist.model.rbm import Rbm
+from ptt_dist.sampling.anchors import Anchors
 from ptt_dist.sampling.estimate import LINEAGES
 from ptt_dist.storage.reservoirs import CHUNK_ROWS, ReservoirReader
 
@@ -20,6 +21,7 @@ _cached_permutation = lru_cache(64)(permutation)
 class Source(ABC):
     model: Rbm
     sweeps: int  # What the rows need before they are samples of `model`.
+    anchors: Anchors | None = None
 
     @abstractmethod
     def draw(self, key: int, clock: int, chains: slice, total: int, out: NDArray[np.uint8]) -> None:
@@ -44,8 +46,8 @@ class Reservoir(Source):
 
     sweeps = 0
 
-    def __init__(self, model: Rbm, path: Path) -> None:
-        self.model, self._path = model, path
+    def __init__(self, model: Rbm, path: Path, anchors: Anchors | None = None) -> None:
+        self.model, self._path, self.anchors = model, path, anchors
         self._reader: ReservoirReader | None = None
 
     def draw(self, key: int, clock: int, chains: slice, total: int, out: NDArray[np.uint8]) -> None:

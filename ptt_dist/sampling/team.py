@@ -32,7 +32,7 @@ class Team:
     def zeros(self, *shape: int, dtype: torch.dtype = torch.float64) -> Tensor:
         return torch.zeros(shape, dtype=dtype, device=self.world.device)
 
-    def upload(self, array: NDArray[np.uint8]) -> Tensor:
+    def upload(self, array: NDArray[np.integer]) -> Tensor:
         """On a GPU the copy goes through pinned memory, so that the host does not wait."""
         tensor = torch.from_numpy(array)
         if self.world.device.type == "cpu":

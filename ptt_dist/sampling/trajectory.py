@@ -4,19 +4,24 @@ import logging
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ptt_dist.kernels.counters import derive
 from ptt_dist.model.exact import independent_log_z
 from ptt_dist.model.rbm import Rbm
+from ptt_dist.sampling.anchors import Anchors, find_anchors
 from ptt_dist.sampling.estimate import Estimate
 from ptt_dist.sampling.reservoir import Build, build_reservoir, verify_reservoir
 from ptt_dist.sampling.sources import IndependentSites, Reservoir, Source
 from ptt_dist.sampling.team import Team
 from ptt_dist.storage.folder import RunFolder
-from ptt_dist.storage.records import read_record, write_record
+from ptt_dist.storage.records import Record, read_record, write_record
 from ptt_dist.storage.reservoirs import DamagedReservoir
 
 log = logging.getLogger("ptt_dist")
 FIRST = 0  # The serial number of the first rung.
+_BUILD, _CANDIDATES, _POOL = range(3)  # Branches of a rung's key.
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,7 @@ class BuildPlan:
     rows: int
     chains: int
     key: int
+    anchors: int = 0
 
 
 class Trajectory:
@@ -32,41 +38,53 @@ class Trajectory:
     def __init__(self, team: Team, folder: RunFolder, plan: BuildPlan, serials: list[int]) -> None:
         self.team, self.folder, self.plan, self.serials = team, folder, plan, serials
         self._saved_serial = serials[-1]
-        record = team.world.on_all(lambda: read_record(folder.rung(serials[-1])))
+        record = self._record(serials[-1])
         self.update: int = record["update"]
         self.log_z = Estimate.from_record(record["log_z"])
-        self.source = self._source(serials[-1], Rbm.from_arrays(record))
+        self.source = self._source(serials[-1], record)
 
     @staticmethod
     def begin(folder: RunFolder, independent: Rbm) -> None:
         log_z = Estimate(independent_log_z(independent)).record()
         write_record(folder.rung(FIRST), {**independent.arrays(), "update": 0, "log_z": log_z})
 
-    def _source(self, serial: int, model: Rbm) -> Source:
+    def _source(self, serial: int, record: Record) -> Source:
+        model, anchors = Rbm.from_arrays(record), None
         if serial == FIRST:
             return IndependentSites(model)
-        return Reservoir(model, self.folder.reservoir(serial))
+        if record["anchors"] is not None:
+            log_z, key = record["log_z"]["value"], derive(self.plan.key, serial, _POOL)
+            anchors = Anchors(model, log_z, record["anchors"], self.team.kernels, key)
+        return Reservoir(model, self.folder.reservoir(serial), anchors)
 
     def _build(self, below: Source, model: Rbm, serial: int) -> Build:
         path, plan = self.folder.reservoir(serial), self.plan
-        key = derive(plan.key, serial)
+        key = derive(plan.key, serial, _BUILD)
         return build_reservoir(self.team, below, model, path, plan.rows, plan.chains, key)
 
-    def extend(self, model: Rbm, update: int, serial: int) -> Build:
+    def extend(self, model: Rbm, update: int, serial: int, data: NDArray[np.uint8]) -> Build:
         """Settle the next rung: draw its reservoir, which also measures its log Z."""
         model = model.rounded()
         build = self._build(self.source, model, serial)
         log_z = self.log_z + build.link.log_ratio
         log_z = log_z.closed() if build.renumbered else log_z
 
-        def save() -> None:
-            record = {**model.arrays(), "update": update, "log_z": log_z.record()}
-            write_record(self.folder.rung(serial), record)
-            self.folder.prune("reservoirs", {self._saved_serial, serial})
+        world, record = (
+            self.team.world,
+            {**model.arrays(), "update": update, "log_z": log_z.record()},
+        )
 
-        self.team.world.on_root(save)
+        def save() -> NDArray[np.int16] | None:
+            count, key = self.plan.anchors, derive(self.plan.key, serial, _CANDIDATES)
+            anchors = find_anchors(model.to(world.device), data, count, key) if count else None
+            write_record(self.folder.rung(serial), {**record, "anchors": anchors})
+            self.folder.prune("reservoirs", {self._saved_serial, serial})
+            return anchors
+
+        with world.meter.section("reservoir"):
+            record["anchors"] = world.on_root(save)
         self.serials = [*self.serials, serial]
-        self.update, self.log_z, self.source = update, log_z, self._source(serial, model)
+        self.update, self.log_z, self.source = update, log_z, self._source(serial, record)
         return build
 
     def tidy(self) -> None:
@@ -83,14 +101,12 @@ class Trajectory:
             verify_reservoir(self.team, self.folder.reservoir(self.serials[-1]))
         except DamagedReservoir as damage:
             log.warning("%s Rebuilding it from the ladder's %d rungs.", damage, len(self.serials))
-            below, world = self._source(FIRST, self._model(FIRST)), self.team.world
+            below, world = self._source(FIRST, self._record(FIRST)), self.team.world
             for serial in self.serials[1:]:
-                model = self._model(serial)
-                self._build(below, model, serial)
+                source = self._source(serial, self._record(serial))
+                self._build(below, source.model, serial)
                 world.on_root(partial(self.folder.prune, "reservoirs", {serial}))
-                below = self._source(serial, model)
+                below = source
 
-    def _model(self, serial: int) -> Rbm:
-        return Rbm.from_arrays(
-            self.team.world.on_all(lambda: read_record(self.folder.rung(serial)))
-        )
+    def _record(self, serial: int) -> Record:
+        return self.team.world.on_all(lambda: read_record(self.folder.rung(serial)))

@@ -70,7 +70,10 @@ class Trainer:
         self.model = Rbm.from_arrays(saved["last"]).to(world.device)
         self.machine = self.model.prepare(team.kernels)
         plan = BuildPlan(
-            settings.reservoir, settings.chains, derive(settings.seed, Branch.RESERVOIR)
+            settings.reservoir,
+            settings.chains,
+            derive(settings.seed, Branch.RESERVOIR),
+            settings.anchors,
         )
         self.trajectory = Trajectory(team, folder, plan, saved["rungs"])
         self.optimiser: Optimiser | None = None
@@ -111,7 +114,7 @@ class Trainer:
 
     def _next(self) -> None:
         counters = self.counters
-        if rung := self.method.settle():
+        if rung := self.method.settle(self.rows.train):
             self._note("rung", rung)
             counters.sound_rungs += 1
             if counters.halvings and counters.sound_rungs >= RUNGS_TO_RECOVER:

@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ptt_dist.kernels.counters import derive
 from ptt_dist.model.rbm import Rbm
 from ptt_dist.sampling.estimate import Estimate
@@ -45,7 +48,7 @@ class PersistentChains:
     def rungs(self) -> int:
         return 0
 
-    def settle(self) -> Record | None:
+    def settle(self, data: NDArray[np.uint8]) -> Record | None:
         """Slow work between updates, which may be stopped and begun again. Returns its metrics."""
         return None
 

@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ptt_dist.kernels.counters import derive
 from ptt_dist.model.rbm import Rbm
 from ptt_dist.sampling.equilibrium import (
@@ -80,12 +83,12 @@ class TrajectoryTempering(PersistentChains):
     def rungs(self) -> int:
         return len(self.trajectory.serials) + len(self.live) + 1
 
-    def settle(self) -> Record | None:
+    def settle(self, data: NDArray[np.uint8]) -> Record | None:
         """With a rung too many, the lowest live one becomes the reservoir."""
         if self.settings.live_rungs == "all" or len(self.live) < self.settings.live_rungs:
             return None
         top, lowest = self._gather(), self.live[0]
-        build = self.trajectory.extend(lowest.model, lowest.update, lowest.serial)
+        build = self.trajectory.extend(lowest.model, lowest.update, lowest.serial, data)
         del self.live[0]
         self.ladder = self._assemble(*top, self.key, self.ladder.clock)
         return {

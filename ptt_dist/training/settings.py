@@ -61,6 +61,9 @@ class Settings(_Checked):
     reservoir: int = Field(
         32_768, ge=1, description="Rows per reservoir, rounded up to a multiple of 2,048"
     )
+    anchors: int = Field(
+        128, ge=0, le=1024, description="Proposals near the data, for hidden modes; 0 is off"
+    )
     live_rungs: int | Literal["all"] = Field(
         2, description="Rungs simulated above the reservoir; `all` needs no reservoir"
     )

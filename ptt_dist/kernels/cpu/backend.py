@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,14 @@ from ptt_dist.errors import PttError
 from ptt_dist.kernels.cpu import arrays, draws, gibbs, statistics
 from ptt_dist.kernels.cpu.product import TILE_ROWS, multiply, pack
 from ptt_dist.kernels.cpu.simd import LANES
-from ptt_dist.kernels.interface import MEAN_SCALE, WEIGHT_LIMIT, Kernels, Machine, rounding_step
+from ptt_dist.kernels.interface import (
+    MEAN_SCALE,
+    WEIGHT_LIMIT,
+    Kernels,
+    Machine,
+    Mixture,
+    rounding_step,
+)
 
 WORDS = {"int16": torch.int32, "float32": torch.float32}
 WORK_PER_THREAD = 4_000_000  # Multiplications that repay waking another thread.
@@ -40,6 +47,15 @@ def _packed(matrix: NDArray[Any], word: torch.dtype) -> NDArray[Any]:
     packed = _empty(word, _vectors(matrix.shape[1]), _depth(len(matrix), word), LANES)
     pack(matrix, 0, packed)
     return packed
+
+
+@lru_cache(4)
+def _mixture_tables(mixture: Mixture) -> tuple[NDArray[Any], NDArray[Any]]:
+    count, hidden = mixture.means.shape
+    padded = -(-count // (4 * LANES)) * 4 * LANES
+    means, log_weights = torch.zeros(hidden, padded), torch.full((padded,), -1e30)
+    means[:, :count], log_weights[:count] = mixture.means.T, mixture.log_weights
+    return means.numpy(), log_weights.numpy()
 
 
 def product_seconds(arithmetic: str) -> float:
@@ -177,6 +193,16 @@ class CpuMachine(Machine):
         sites, _, hidden = self.shape
         self.kernels.share(task, len(rows), TILE_ROWS, len(rows) * sites * hidden)
         return fields, torch.from_numpy(energy)
+
+    def mixed_energy(self, fields: Tensor, energy: Tensor, mixture: Mixture) -> Tensor:
+        (means, log_weights), raw, mixed = _mixture_tables(mixture), fields.numpy(), energy.clone()
+
+        def task(_: int, part: slice) -> None:
+            out = np.empty_like(log_weights), mixed.numpy()[part]
+            gibbs.mix_energy(self.tables, raw[part], means, log_weights, mixture.own, *out)
+
+        self.kernels.share(task, len(raw), 1, 2 * len(raw) * means.size)
+        return mixed
 
     def sweep(self, states: Tensor, fields: Tensor, key: int, first: int, count: int) -> Tensor:
         rows, out, energy = states.numpy(), fields.numpy(), np.empty(len(states))

@@ -130,6 +130,37 @@ def _hidden_term(model: Any, fields: Any, row: int) -> float:
 
 
 @kernel
+def mix_energy(
+    model: Any, fields: Any, means: Any, log_weights: Any, own: float, terms: Any, energy: Any
+) -> None:
+    """`means` is (hidden, components), with the components padded to four whole vectors."""
+    hidden, components = means.shape
+    for row in range(len(fields)):
+        top = to_floats(zero_ints()) - 3e38
+        for at in range(0, components, 4 * LANES):
+            a = b = c = d = to_floats(zero_ints())
+            for unit in range(hidden):
+                x, source = fields[row, unit] * model.step, unit * components + at
+                a, b = fma(load(means, source), x, a), fma(load(means, source + LANES), x, b)
+                c = fma(load(means, source + 2 * LANES), x, c)
+                d = fma(load(means, source + 3 * LANES), x, d)
+            for index, part in enumerate((a, b, c, d)):
+                term = part + load(log_weights, at + index * LANES)
+                store(terms, at + index * LANES, term)
+                top = maximum(top, term)
+        highest = lane(top, 0)
+        for index in range(1, LANES):
+            highest = max(highest, lane(top, index))
+        total = to_floats(zero_ints())
+        for at in range(0, components, LANES):
+            total = total + exp_bounded(maximum(load(terms, at) - highest, -80.0))
+        relative = highest - _hidden_term(model, fields, row)
+        shift = max(relative, 0.0)
+        weight = own * math.exp(-shift) + _lane_sum(total) * math.exp(relative - shift)
+        energy[row] -= shift + math.log(weight)
+
+
+@kernel
 def _finish(model: Any, states: Any, work: Any, fields: Any, energy: Any) -> None:
     for at in range(0, fields.size, LANES):
         store(fields, at, load(work.fields, at))
