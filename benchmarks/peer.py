@@ -184,6 +184,7 @@ def train(case: Case, stop_after_builds: int | None = None, **settings) -> Timed
                 looking += time.perf_counter() - now
 
         common = {"hidden": case.shape.hidden, "chains": CHAINS, "batch": CHAINS, "threads": 1}
+        common["alphabet"] = case.table.alphabet.name.lower()
         start, work = time.perf_counter(), None
         try:
             ptt_dist.train(case.table.rows, out, progress=tick, device="cpu", **common, **settings)
