@@ -7,10 +7,12 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
+from ptt_dist.errors import DamagedRun
 from ptt_dist.kernels.counters import derive
 from ptt_dist.model.exact import independent_log_z
 from ptt_dist.model.rbm import Rbm
 from ptt_dist.sampling.anchors import Anchors, find_anchors
+from ptt_dist.sampling.equilibrium import Unsound
 from ptt_dist.sampling.estimate import Estimate
 from ptt_dist.sampling.reservoir import Build, build_reservoir, verify_reservoir
 from ptt_dist.sampling.sources import IndependentSites, Reservoir, Source
@@ -90,23 +92,40 @@ class Trajectory:
     def tidy(self) -> None:
         """On rank 0, when the checkpoint matches this state: drop what it does not refer to."""
         self._saved_serial = self.serials[-1]
-        self.folder.prune("rungs", set(self.serials))
-        self.folder.prune("reservoirs", {self._saved_serial})
+        self.folder.tidy(self.serials)
+
+    def _damage(self, serial: int) -> DamagedReservoir | None:
+        try:
+            if serial != FIRST:
+                verify_reservoir(self.team, self.folder.reservoir(serial))
+        except DamagedReservoir as damage:
+            return damage
+        return None
 
     def repair(self) -> None:
-        """If the reservoir is damaged, draw it again through all the rungs, to the same rows."""
-        if self.serials == [FIRST]:
+        """If the reservoir is damaged, draw it again through the rungs, to the same rows."""
+        if not (damage := self._damage(self.serials[-1])):
             return
-        try:
-            verify_reservoir(self.team, self.folder.reservoir(self.serials[-1]))
-        except DamagedReservoir as damage:
-            log.warning("%s Rebuilding it from the ladder's %d rungs.", damage, len(self.serials))
-            below, world = self._source(FIRST, self._record(FIRST)), self.team.world
-            for serial in self.serials[1:]:
-                source = self._source(serial, self._record(serial))
+        world = self.team.world
+        # An interrupted repair goes on from its last reservoir, or short jobs might never end it.
+        stored = world.on_root(self.folder.reservoir_serials) & set(self.serials[:-1])
+        start = max(
+            (serial for serial in sorted(stored) if not self._damage(serial)), default=FIRST
+        )
+        above = self.serials[self.serials.index(start) + 1 :]
+        log.warning("%s Rebuilding it through %d rung(s) of the ladder.", damage, len(above))
+        below = self._source(start, self._record(start))
+        for serial in above:
+            source = self._source(serial, self._record(serial))
+            try:
                 self._build(below, source.model, serial)
-                world.on_root(partial(self.folder.prune, "reservoirs", {serial}))
-                below = source
+            except Unsound as cause:
+                raise DamagedRun(
+                    f"{damage} It cannot be rebuilt, because at {self.folder.rung(serial)} "
+                    f"{cause}. Resume with the kernels and version of ptt-dist that began the run."
+                ) from None
+            world.on_root(partial(self.folder.prune, "reservoirs", {serial}))
+            below = source
 
     def _record(self, serial: int) -> Record:
         return self.team.world.on_all(lambda: read_record(self.folder.rung(serial)))

@@ -75,9 +75,12 @@ def publishing(path: Path) -> Iterator[Path]:
 def replace_json(path: Path, content: Any) -> None:
     draft = partial_path(path)
     with writing(path):
-        draft.write_text(json.dumps(content, indent=2) + "\n")
-        _flush(draft)
-        draft.replace(path)
+        try:
+            draft.write_text(json.dumps(content, indent=2) + "\n")
+            _flush(draft)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
 
 
 @contextmanager
@@ -92,7 +95,8 @@ def new_file(path: Path, overwrite: bool = False) -> Iterator[IO[bytes]]:
         stream = draft.open("wb")
     except OSError as error:
         raise InputError(
-            f"Cannot create {path}: {error.strerror}. Choose an existing folder that you can write to."
+            f"Cannot create {path}: {error.strerror}. "
+            "Choose an existing folder that you can write to."
         ) from None
     try:
         with writing(path):

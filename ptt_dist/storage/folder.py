@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,8 +11,8 @@ import zarr
 
 from ptt_dist.errors import DamagedRun, InputError
 from ptt_dist.storage.files import flush_tree, remove, replace_json, writing
-from ptt_dist.storage.lock import exclusive
-from ptt_dist.storage.records import Record, read_record, reading, write_record
+from ptt_dist.storage.lock import Lease, exclusive
+from ptt_dist.storage.records import Record, read_record, reading, sealed, unsealed, write_record
 
 FORMAT_VERSION = 1
 _GROUPS = ("data", "rungs", "reservoirs", "checkpoints")
@@ -29,6 +29,7 @@ class RunFolder:
         self._lock = self.path / "ptt-dist.lock"
         self._metrics = self.path / "metrics.jsonl"
         self._status = self.path / "status.json"
+        self._lease: Lease | None = None
 
     def data(self, name: str) -> Path:
         return self.path / "data" / name
@@ -43,23 +44,39 @@ class RunFolder:
     def is_run(self) -> bool:
         return os.path.isfile(self._description)  # noqa: PTH113 (Path raises if it may not look)
 
+    def _lost(self, what: str) -> DamagedRun:
+        return DamagedRun(
+            f"{self.path} is damaged or incomplete (it has lost {what}). "
+            "Copy the run folder again from its source, or train into a new one."
+        )
+
+    def _require_free_or_ours(self) -> None:
+        if not self.path.exists() or self.is_run:
+            return
+        if not self._lock.exists() and (self.path.is_file() or any(self.path.iterdir())):
+            raise InputError(
+                f"{self.path} exists and is not a ptt-dist run. "
+                "Give --out a new or empty folder; nothing is ever overwritten."
+            )
+        if self.has_checkpoint and not self.is_run:  # So this is no half-made run to start over.
+            raise self._lost(self._description.name)
+
+    @contextmanager
+    def _changing(self, path: Path) -> Iterator[None]:
+        if self._lease:
+            self._lease.confirm()
+        with writing(path):
+            yield
+
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """Lock the folder for writing. It must be new, empty, or ours."""
         with ExitStack() as held:
             try:
-                ours = self.is_run or self._lock.exists()
-                if (
-                    not ours
-                    and self.path.exists()
-                    and (self.path.is_file() or any(self.path.iterdir()))
-                ):
-                    raise InputError(
-                        f"{self.path} exists and is not a ptt-dist run. "
-                        "Give --out a new or empty folder; nothing is ever overwritten."
-                    )
+                self._require_free_or_ours()
                 self.path.mkdir(parents=True, exist_ok=True)
-                held.enter_context(exclusive(self._lock))
+                self._lease = held.enter_context(exclusive(self._lock))
+                held.callback(setattr, self, "_lease", None)
             except OSError as error:
                 raise InputError(
                     f"Cannot use {self.path} as a run folder: {error.strerror}. "
@@ -69,14 +86,19 @@ class RunFolder:
 
     def lay_out(self) -> None:
         """Start a new run's groups. The folder is a run only once it is described."""
-        with writing(self.path):
+        with self._changing(self.path):
+            for draft in self.path.glob("zarr.*"):
+                draft.unlink()
             for name in _GROUPS:
                 remove(self.path / name)
             for name in ("", *_GROUPS):
                 zarr.open_group(self.path / name, mode="a")
+            flush_tree(self.path)
 
     def describe(self, description: Record) -> None:
-        replace_json(self._description, {**description, "format_version": FORMAT_VERSION})
+        content = sealed({**description, "format_version": FORMAT_VERSION})
+        with self._changing(self._description):
+            replace_json(self._description, content)
 
     def description(self) -> Record:
         if not self.is_run:
@@ -91,29 +113,36 @@ class RunFolder:
                     f"{self.path} has format version {description['format_version']}, and this "
                     f"ptt-dist reads up to {FORMAT_VERSION}. Upgrade ptt-dist to open it."
                 )
-        return description
+            return unsealed(description)
 
     def save_checkpoint(self, record: Record) -> None:
         """Publish a checkpoint, and only then drop the one before."""
         earlier = _numbered(self.path / "checkpoints")
         number = int(earlier[-1].name) + 1 if earlier else 0
-        with writing(self._metrics):
+        with self._changing(self._metrics):
             self._metrics.touch()
             flush_tree(self._metrics)
         record = {**record, "metrics_bytes": self._metrics.stat().st_size}
         write_record(self.path / "checkpoints" / f"{number:010d}", record)
-        with writing(self.path):
-            for old in earlier:
-                remove(old)
+        self.prune("checkpoints", {number})
 
     @property
     def has_checkpoint(self) -> bool:
         return bool(_numbered(self.path / "checkpoints"))
 
+    @property
+    def has_begun(self) -> bool:
+        """Whether the first checkpoint was ever saved, even if none is left."""
+        return self._status.exists() or self.has_checkpoint
+
     def checkpoint(self, *keys: str) -> Record:
         """The latest checkpoint, or its entries `keys`. A live job may be replacing it."""
         while True:
             latest = _numbered(self.path / "checkpoints")[-1:]
+            if not latest and self._status.exists():
+                if self.has_checkpoint:
+                    continue
+                raise self._lost("its checkpoint")
             if not latest:
                 raise InputError(f"{self.path} has no checkpoint yet. Run `train` on it first.")
             try:
@@ -124,34 +153,45 @@ class RunFolder:
 
     def prune(self, group: str, keep: Collection[int]) -> None:
         """Delete a group's drafts, and its numbered members other than `keep`."""
-        with writing(self.path / group):
+        with self._changing(self.path / group):
             for entry in sorted((self.path / group).glob("[0-9]*"), reverse=True):
                 if not (entry.name.isdecimal() and int(entry.name) in keep):
                     remove(entry)
 
+    def reservoir_serials(self) -> set[int]:
+        return {int(path.name) for path in _numbered(self.path / "reservoirs")}
+
+    def tidy(self, rungs: Sequence[int]) -> None:
+        """Drop all that the latest checkpoint, whose ladder is `rungs`, does not need."""
+        self.prune("checkpoints", [int(p.name) for p in _numbered(self.path / "checkpoints")[-1:]])
+        self.prune("rungs", set(rungs))
+        # The highest is the last rung's, or else as far as an interrupted repair has come.
+        self.prune("reservoirs", sorted(self.reservoir_serials() & set(rungs))[-1:])
+
     def add_metrics(self, line: Record) -> None:
-        with writing(self._metrics), self._metrics.open("a") as stream:
+        with self._changing(self._metrics), self._metrics.open("a") as stream:
             stream.write(json.dumps(line) + "\n")
 
     def cut_metrics(self, size: int) -> None:
         """Drop the lines that a dead job wrote after its last checkpoint."""
-        with writing(self._metrics):
-            if self._metrics.exists() and self._metrics.stat().st_size > size:
-                os.truncate(self._metrics, size)
+        with self._changing(self._metrics):
+            if self._metrics.exists():
+                os.truncate(self._metrics, self._metrics.read_bytes().rfind(b"\n", 0, size) + 1)
 
     def metrics(self) -> list[Record]:
         with reading(self._metrics):
             text = self._metrics.read_text() if self._metrics.exists() else ""
-            return [
-                json.loads(line) for line in text.split("\n")[:-1]
-            ]  # The last may be unfinished.
+            *whole_lines, _unfinished = text.split("\n")
+            return [json.loads(line) for line in whole_lines]
 
     def record_work(self, layout: str, ranks: list[Record]) -> None:
         """What each rank did in the attempt that finished the run."""
         replace_json(self.path / "work.json", {"layout": layout, "ranks": ranks})
 
     def set_status(self, state: str, exit_status: int | None, message: str = "") -> None:
-        replace_json(self._status, {"state": state, "exit_status": exit_status, "message": message})
+        status = {"state": state, "exit_status": exit_status, "message": message}
+        with self._changing(self._status):
+            replace_json(self._status, status)
 
     def status(self) -> dict[str, Any]:
         """How the last attempt ended. One that was killed still says `running`."""

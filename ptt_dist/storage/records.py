@@ -1,5 +1,6 @@
 """A record is a nested dict of arrays and JSON values, kept as one checksummed Zarr group."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,7 +12,7 @@ import zarr
 from numpy.typing import NDArray
 from zarr.codecs import BloscCodec, Crc32cCodec
 
-from ptt_dist.errors import DamagedRun
+from ptt_dist.errors import DamagedRun, PttError
 from ptt_dist.storage.files import publishing
 
 Record = dict[str, Any]
@@ -27,12 +28,30 @@ def checksum(array: NDArray[Any]) -> int:
     return int(digest)
 
 
+def _json_checksum(content: Record) -> int:
+    return int(google_crc32c.value(json.dumps(content, sort_keys=True).encode()))
+
+
+def sealed(content: Record) -> Record:
+    """With a checksum, since a changed digit is still valid JSON."""
+    return {**content, "$crc32c": _json_checksum(content)}
+
+
+def unsealed(stored: Record) -> Record:
+    content = {key: value for key, value in stored.items() if key != "$crc32c"}
+    if stored.get("$crc32c") != _json_checksum(content):
+        raise ValueError("its JSON fails its checksum")
+    return content
+
+
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
     """Report anything that Zarr and its codecs raise on a damaged file as damage."""
     try:
         yield
-    except (OSError, ValueError, KeyError, TypeError, RuntimeError, IndexError) as error:
+    except (PttError, MemoryError):
+        raise
+    except Exception as error:
         raise DamagedRun(
             f"{path} is damaged or incomplete ({error}). "
             "Copy the run folder again from its source, or train into a new one."
@@ -55,7 +74,7 @@ def write_record(path: Path, record: Record) -> None:
 
     with publishing(path) as draft:
         content = stored(record, "")
-        zarr.open_group(draft, mode="a", attributes=content)
+        zarr.open_group(draft, mode="a", attributes=sealed(content))
 
 
 def read_record(path: Path, *keys: str) -> Record:
@@ -74,5 +93,5 @@ def read_record(path: Path, *keys: str) -> Record:
         return array
 
     with reading(path):
-        content = zarr.open_group(path, mode="r").attrs.asdict()
+        content = unsealed(zarr.open_group(path, mode="r").attrs.asdict())
         return {key: loaded(content[key]) for key in keys or content}

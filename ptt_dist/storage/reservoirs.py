@@ -69,6 +69,8 @@ class ReservoirReader:
             with reading(path):
                 self._array = zarr.open_array(path, mode="r")
                 self._checksums = cast(list[int], self._array.attrs["crc32c"])
+                if len(self._checksums) * CHUNK_ROWS != self._array.shape[0]:
+                    raise ValueError("its checksums do not cover its rows")
         except DamagedRun:
             raise DamagedReservoir(f"The reservoir {path} is missing or damaged.") from None
         self.chunks = len(self._checksums)

@@ -7,7 +7,7 @@ from functools import partial
 
 import torch
 
-from ptt_dist.errors import PttError, RankFailure, Stopped
+from ptt_dist.errors import InputError, PttError, RankFailure, Stopped
 from ptt_dist.kernels.choice import choose_kernels
 from ptt_dist.kernels.interface import Kernels
 from ptt_dist.parallel.connect import choose_device, connect
@@ -18,10 +18,10 @@ from ptt_dist.parallel.world import World
 from ptt_dist.sampling.team import Team
 from ptt_dist.storage.folder import RunFolder
 from ptt_dist.storage.reservoirs import DamagedReservoir
-from ptt_dist.training.dataset import DataSource, Inputs, check_resume, create_run
+from ptt_dist.training.dataset import DataSource, Inputs
 from ptt_dist.training.loop import Progress, Trainer
+from ptt_dist.training.opening import open_run
 from ptt_dist.training.settings import Resources, Settings
-from ptt_dist.training.state import first_checkpoint
 
 log = logging.getLogger("ptt_dist")
 MAX_REPAIRS = 3  # A disk that keeps damaging reservoirs will not get better.
@@ -49,35 +49,23 @@ def _same_kernels(world: World, resources: Resources, threads: int) -> Kernels:
     return kernels
 
 
-def _open_run(
-    folder: RunFolder,
-    inputs: Inputs,
-    asked: Settings,
-    admit: Callable[[Settings], None],
-    held: ExitStack,
-) -> Settings:
-    """On rank 0. Everything that can be refused is, before the folder is touched."""
-
-    def decide() -> Settings:
-        if folder.is_run:
-            return check_resume(folder, inputs, asked)
-        return asked.completed(inputs.data.alphabet.is_binary)
-
-    admit(decide())
-    held.enter_context(folder.claimed())
-    settings = decide()  # Another job may have come and gone before the claim.
-    for table in filter(None, (inputs.data, inputs.test)):
-        shape = "{:,} rows × {:,} columns".format(*table.rows.shape)
-        log.info("Read %s: %s, %s.", table.source, shape, table.alphabet.name)
-        for note in table.notes:
-            log.info("  %s", note)
+def _require_shared(folder: RunFolder, rank: int) -> None:
     if not folder.is_run:
-        create_run(folder, inputs, settings)
-    elif (description := folder.description())["settings"]["updates"] != settings.updates:
-        folder.describe({**description, "settings": settings.model_dump()})
-    if not folder.has_checkpoint:
-        folder.save_checkpoint(first_checkpoint(folder, settings.seed))
-    return settings
+        raise InputError(
+            f"Rank {rank} does not see the run that rank 0 opened at {folder.path}. "
+            "Give --out a folder on a file system that all the nodes share."
+        )
+
+
+@contextmanager
+def _explaining_memory(rank: int) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, torch.OutOfMemoryError):
+        raise RankFailure(
+            f"Rank {rank} ran out of memory. Whatever was saved is whole: resume on more ranks "
+            "or with more memory, or start a new run with fewer --chains or --hidden."
+        ) from None
 
 
 @contextmanager
@@ -87,10 +75,14 @@ def _recording_status(world: World, folder: RunFolder) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if world.is_root:
-            with suppress(PttError):
-                status = error.exit_status if isinstance(error, PttError) else 1
-                folder.set_status("stopped" if status == 75 else "failed", status, str(error))
+        status = error.exit_status if isinstance(error, PttError) else 1
+        state = "stopped" if isinstance(error, Stopped) else "failed"
+        record = partial(folder.set_status, state, status, str(error))
+        with suppress(PttError):
+            if isinstance(error, PttError) and not isinstance(error, RankFailure):
+                world.on_root(record)  # All wait for it: a launcher may kill the job at any exit.
+            elif world.is_root:
+                record()
         raise
     world.on_root(lambda: folder.set_status("finished", 0))
 
@@ -103,8 +95,10 @@ def _train(
     progress: Callable[[Progress], None] | None,
 ) -> None:
     world, repairs = team.world, 0
-    counters = world.on_root(lambda: folder.checkpoint("counters")["counters"])
+    saved = world.on_root(lambda: folder.checkpoint("counters", "rungs"))
+    counters = saved["counters"]
     if counters["finished"] and counters["update"] == settings.updates:
+        world.on_root(lambda: folder.tidy(saved["rungs"]))  # A kill may have come just before that.
         log.info("%s is already finished. A larger --updates extends it.", folder.path)
         return
     if counters["update"]:
@@ -145,29 +139,17 @@ def run_job(
         stop.time_limit = resources.time_limit
         world = connect(launch, choose_device(resources.device, launch), resources.timeout, stop)
 
-        def open_run() -> Settings:
-            alphabet = asked.alphabet
-            if folder.is_run and "alphabet" not in asked.model_fields_set:
-                alphabet = folder.description()["settings"]["alphabet"]
-            inputs = Inputs.read(data, test, alphabet)
-
-            def admit(settings: Settings) -> None:
-                choose_layout(resources.layout, world.size, settings.chains)
-
-            return _open_run(folder, inputs, asked, admit, held)
+        def admit(inputs: Inputs, settings: Settings) -> None:
+            choose_layout(resources.layout, world.size, settings.chains)
 
         kernels = _same_kernels(world, resources, threads)
-        settings = world.on_root(open_run)
+        with _explaining_memory(world.rank):
+            settings = world.on_root(lambda: open_run(folder, data, test, asked, admit, held))
+        world.on_all(lambda: _require_shared(folder, world.rank))
         team = Team(world, choose_layout(resources.layout, world.size, settings.chains), kernels)
         log.info(
             "Layout %s: %d rank(s) (%s) of %d thread(s), %s kernels on %s.",
             *(team.layout, world.size, launch.launcher, threads, kernels.name, world.device.type),
         )
-        with _recording_status(world, folder):
-            try:
-                _train(team, folder, settings, resources, progress)
-            except (MemoryError, torch.OutOfMemoryError):
-                raise RankFailure(
-                    f"Rank {world.rank} ran out of memory. The last checkpoint is whole: resume on "
-                    "more ranks, or start a new run with fewer --chains or --hidden."
-                ) from None
+        with _recording_status(world, folder), _explaining_memory(world.rank):
+            _train(team, folder, settings, resources, progress)

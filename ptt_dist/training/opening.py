@@ -1,0 +1,55 @@
+"""Rank 0 opens the run folder for a job: it refuses the job, creates the run, or takes it up."""
+
+import logging
+from collections.abc import Callable
+from contextlib import ExitStack
+
+from ptt_dist.storage.folder import RunFolder
+from ptt_dist.training.dataset import DataSource, Inputs, check_resume, create_run
+from ptt_dist.training.settings import Settings
+from ptt_dist.training.state import first_checkpoint
+
+log = logging.getLogger("ptt_dist")
+
+
+def _report(inputs: Inputs) -> None:
+    for table in filter(None, (inputs.data, inputs.test)):
+        shape = "{:,} rows × {:,} columns".format(*table.rows.shape)
+        log.info("Read %s: %s, %s.", table.source, shape, table.alphabet.name)
+        for note in table.notes:
+            log.info("  %s", note)
+
+
+def open_run(
+    folder: RunFolder,
+    data: DataSource,
+    test: DataSource | None,
+    asked: Settings,
+    admit: Callable[[Inputs, Settings], None],
+    held: ExitStack,
+) -> Settings:
+    """Return the settings to train with; `held` gets the folder's lock.
+
+    Everything that can be refused is, here or by `admit`, before the folder is touched.
+    """
+    alphabet = asked.alphabet
+    if folder.is_run and "alphabet" not in asked.model_fields_set:
+        alphabet = folder.description()["settings"]["alphabet"]
+    inputs = Inputs.read(data, test, alphabet)
+
+    def decide() -> Settings:
+        if folder.is_run:
+            return check_resume(folder, inputs, asked)
+        return asked.completed(inputs.data.alphabet.is_binary)
+
+    admit(inputs, decide())
+    held.enter_context(folder.claimed())
+    settings = decide()  # Another job may have come and gone before the claim.
+    _report(inputs)
+    if not folder.is_run:
+        create_run(folder, inputs, settings)
+    elif (description := folder.description())["settings"]["updates"] != settings.updates:
+        folder.describe({**description, "settings": settings.model_dump()})
+    if not folder.has_begun:
+        folder.save_checkpoint(first_checkpoint(folder, settings.seed))
+    return settings
