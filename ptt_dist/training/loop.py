@@ -91,7 +91,7 @@ class Trainer:
         )
         self.sums = GradientSums(team, self.model.shape, settings.batch, settings.chains)
         self.step = torch.empty_like(self.model.values)
-        self.acceptance: float | None = None
+        self.acceptance: float | None = saved.get("acceptance")
         self._saved_at = time.monotonic()
         self._began = self._saved_at - self.counters.seconds
 
@@ -261,6 +261,7 @@ class Trainer:
                         "counters": asdict(self.counters),
                         "last": {**self.model.arrays(), "score": asdict(score)},
                         "best": self.best,
+                        "acceptance": self.acceptance,
                         "velocity": self.optimiser.velocity.cpu().numpy(),
                         "rungs": self.trajectory.serials,
                         "sampler": sampler,
