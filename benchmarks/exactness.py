@@ -49,7 +49,8 @@ def judge(folder: Path, name: str, seed: int, settings: dict[str, str]) -> bool:
     )
     print(
         f"| {name} | {seed} | {result.exact_log_likelihood:.2f} | {miss:+.3f} | {error:.3f} "
-        f"| {shares:.3f} | {result.rungs} | {rewinds} | {seconds:.0f} | {'yes' if passed else 'NO'} |",
+        f"| {shares:.3f} | {result.rungs} | {rewinds} | {seconds:.0f} "
+        f"| {'yes' if passed else 'NO'} |",
         flush=True,
     )
     return passed
@@ -67,7 +68,9 @@ def main() -> None:
         "| Data | Seed | Exact test likelihood | log Z − exact | Its standard error "
         "| Share error | Rungs | Rewinds | Seconds | Within bounds |\n" + "|---" * 10 + "|"
     )
-    passed = [judge(given.data, name, seed, settings) for name in given.sets for seed in given.seeds]
+    passed = [
+        judge(given.data, name, seed, settings) for name in given.sets for seed in given.seeds
+    ]
     sys.exit(0 if all(passed) else 1)
 
 

@@ -5,20 +5,18 @@ Visible states are uint8, (chains, sites). Weights are (sites, hidden) for binar
 int32, the same in any order of summation and for any split of the chains.
 """
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import softplus
 
 WEIGHT_LIMIT = 127 * 256 + 127  # The largest integer that splits into two signed bytes.
 MEAN_SCALE = 1 << 14  # Hidden means enter the gradient as multiples of 1 / MEAN_SCALE.
 MAX_ROWS = (1 << 31) // MEAN_SCALE - 1  # So many quantised means still add up within int32.
 FLOAT_DEPTH = 512  # So many 16-bit integers add up exactly in float32: 512 · 2^15 = 2^24.
-ENERGY_GRID = 2.0**-20  # Rounding to it hides torch's last bits, which vary with position.
+CERTAIN = 1 << 30  # A field of at least 1,024, which leaves a hidden unit no choice.
 
 
 def rounding_step(weights: Tensor) -> Tensor:
@@ -28,7 +26,7 @@ def rounding_step(weights: Tensor) -> Tensor:
     low, high = torch.aminmax(weights)
     # The quarter keeps rounded weights on their step when they are rounded again.
     ratio = torch.maximum(-low, high).double() / (limit + 0.25)
-    exponent = torch.frexp(ratio).exponent.clamp(min=-60)
+    exponent = torch.frexp(ratio).exponent.clamp(min=-20)
     return ((exponent + 127) << 23).view(torch.float32)
 
 
@@ -50,18 +48,6 @@ class Mixture:
 class Machine(ABC):
     """An RBM with rounded weights, laid out for one backend. It never changes."""
 
-    step: Tensor  # The rounding step.
-    hidden_bias: Tensor
-
-    def mixed_energy(self, fields: Tensor, energy: Tensor, mixture: Mixture) -> Tensor:
-        """Minus the logarithm of the mixture's weight, from what `evaluate` gave."""
-        inputs = fields[:, : len(self.hidden_bias)].double() * self.step
-        components = (inputs @ mixture.means.T + mixture.log_weights).logsumexp(1)
-        relative = components - softplus(inputs + self.hidden_bias, threshold=40).sum(1)
-        own = math.log(mixture.own)
-        gain = own + softplus(relative - own, threshold=40)
-        return energy - (gain / ENERGY_GRID).round() * ENERGY_GRID
-
     @abstractmethod
     def evaluate(self, states: Tensor) -> tuple[Tensor, Tensor]:
         """The fields, int32 (chains, ≥ hidden), and the energies H(v), float64 (chains,)."""
@@ -73,6 +59,19 @@ class Machine(ABC):
         Row i is global chain `first + i`. Sweep s draws the hidden units from
         `derive(key, 2 * s)`, then the visible ones from `derive(key, 2 * s + 1)`.
         """
+
+    @abstractmethod
+    def offer_flip(self, fields: Tensor, unit: int, key: int, first: int) -> None:
+        """Draw h, then flip its `unit` by Metropolis' rule with the visible layer summed out.
+
+        A strong unit is held in place by the v that it generates, and only moves this way. The
+        fields become ±CERTAIN, so that the sweep which must follow starts from this h. h comes from
+        `derive(key, 0)`, and the decision from `derive(key, 1)`.
+        """
+
+    @abstractmethod
+    def mixed_energy(self, fields: Tensor, energy: Tensor, mixture: Mixture) -> Tensor:
+        """Minus the logarithm of the mixture's weight, from what `evaluate` gave."""
 
     @abstractmethod
     def add_statistics(self, states: Tensor, fields: Tensor, sign: int, sums: Tensor) -> None:

@@ -4,19 +4,24 @@ Elementwise work is in float64, because torch's float32 functions round differen
 positions of a tensor, which would make results depend on how the chains are split.
 """
 
+import math
+
 import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
 from ptt_dist.kernels.counters import chain_keys, chain_uniforms, derive, unit_uniforms
 from ptt_dist.kernels.interface import (
-    ENERGY_GRID,
+    CERTAIN,
     FLOAT_DEPTH,
     MEAN_SCALE,
     Kernels,
     Machine,
+    Mixture,
     rounding_step,
 )
+
+ENERGY_GRID = 2.0**-20  # Rounding to it hides the last bits, which may still vary with position.
 
 
 def integer_product(bits: Tensor, integers: Tensor) -> Tensor:
@@ -55,6 +60,25 @@ class ReferenceMachine(Machine):
             fields.copy_(integer_product(self._units(states), self.integers))
         return self.evaluate(states)[1]
 
+    def offer_flip(self, fields: Tensor, unit: int, key: int, first: int) -> None:
+        count, hidden_units = len(fields), len(self.hidden_bias)
+        keys = chain_keys(derive(key, 0), first, count, fields.device)
+        hidden = unit_uniforms(keys, hidden_units) < self._hidden_logits(fields).sigmoid()
+        change = 1 - 2 * hidden[:, unit].double()
+        logits = self._visible_logits(hidden)
+        flipped = logits + change[:, None] * (self.integers[:, unit].double() * self.step)
+        gain = self._log_norm(flipped) - self._log_norm(logits) + change * self.hidden_bias[unit]
+        hidden[:, unit] ^= chain_uniforms(derive(key, 1), first, count, fields.device).log() < gain
+        fields[:, :hidden_units] = (2 * hidden.int() - 1) * CERTAIN
+
+    def mixed_energy(self, fields: Tensor, energy: Tensor, mixture: Mixture) -> Tensor:
+        inputs = fields[:, : len(self.hidden_bias)].double() * self.step
+        components = (inputs @ mixture.means.T + mixture.log_weights).logsumexp(1)
+        relative = components - softplus(inputs + self.hidden_bias, threshold=40).sum(1)
+        own = math.log(mixture.own)
+        gain = own + softplus(relative - own, threshold=40)
+        return energy - (gain / ENERGY_GRID).round() * ENERGY_GRID
+
     def add_statistics(self, states: Tensor, fields: Tensor, sign: int, sums: Tensor) -> None:
         units = self._units(states)
         means = (self._hidden_logits(fields).sigmoid() * MEAN_SCALE).round().float()
@@ -68,10 +92,19 @@ class ReferenceMachine(Machine):
         return (states[:, :, None] == letters).flatten(1).float()
 
     def _hidden_logits(self, fields: Tensor) -> Tensor:
-        return fields * self.step + self.hidden_bias
+        return fields[:, : len(self.hidden_bias)].double() * self.step + self.hidden_bias
+
+    def _visible_logits(self, hidden: Tensor) -> Tensor:
+        fields = integer_product(hidden.float(), self.integers.T)
+        return fields.double() * self.step + self.visible_bias
+
+    def _log_norm(self, logits: Tensor) -> Tensor:
+        if len(self.visible_shape) == 1:
+            return softplus(logits, threshold=40).sum(1)
+        return logits.view(-1, *self.visible_shape).logsumexp(2).sum(1)
 
     def _draw_visible(self, hidden: Tensor, uniform: Tensor) -> Tensor:
-        logits = integer_product(hidden.float(), self.integers.T) * self.step + self.visible_bias
+        logits = self._visible_logits(hidden)
         if len(self.visible_shape) == 1:
             return uniform < logits.sigmoid()
         cumulative = logits.view(-1, *self.visible_shape).softmax(2).cumsum(2)

@@ -22,7 +22,7 @@ from ptt_dist.model.rbm import Rbm, Shape
 
 SHARE = 1 / 8  # Of a source's draws.
 LEVELS = 256  # An anchor's hidden means are multiples of 1 / LEVELS, so products are exact.
-CANDIDATES, RELAXATIONS = 1024, 4
+CANDIDATES, RELAXATIONS = 2048, 3
 POOL_ROWS = 16_384
 _DISTINCT = 0.25  # The squared distance in hidden means under which two anchors are one.
 

@@ -14,9 +14,9 @@ from ptt_dist.sampling.estimate import Bennett, Estimate, effective_lineages
 from ptt_dist.sampling.ladder import Ladder, Trace
 
 MIN_ACCEPTANCE = 0.1  # Under this, a link's two models overlap too little to be trusted.
-STALE_SHARE = 0.01  # Renewal is complete when no more of the first configurations remain.
-WARM_RENEWALS = 2  # The warm-up lasts so many complete renewals.
-ROUNDS_PER_LINK = 400  # A ladder that needs longer to renew is stuck; see `thermalise`.
+SETTLED_SHARE = 5e-4  # Of stale configurations, at which the warm-up ends.
+ROUNDS_PER_LINK = 400  # It ends here too, and fails if more than STUCK_SHARE are stale.
+STUCK_SHARE = 0.02
 REFRESH_SWEEPS = 1
 _STRIDE = 8  # Rounds between looks.
 
@@ -56,16 +56,21 @@ def _look(ladder: Ladder, rounds: int, sweeps: int) -> Trace:
 
 
 def thermalise(ladder: Ladder, sweeps: int) -> Mixing:
+    """Run until the top rung holds nothing that left the source in the first half of the time.
+
+    Waiting only for the first configurations to go would miss a mode that is still filling: its
+    arrivals stay long, and that is what shows.
+    """
     start = ladder.clock
     limit = ROUNDS_PER_LINK * ladder.links**2  # Configurations diffuse along the ladder.
-    stale = 1.0
-    while stale > STALE_SHARE:
-        if ladder.clock - start >= limit:
-            raise Unsound(f"{stale:.0%} of the chains were not renewed in {limit} rounds")
-        stale = float((_look(ladder, _STRIDE, sweeps).births[-1, 1, -1] < start).mean())
-    for _ in range((WARM_RENEWALS - 1) * (ladder.clock - start) // _STRIDE):
+    while True:
         trace = _look(ladder, _STRIDE, sweeps)
-    births = trace.births[-1, 1].clip(min=start)
+        births, elapsed = trace.births[-1, 1].clip(min=start), ladder.clock - start
+        stale = float((births[-1] < start + elapsed / 2).mean())
+        if stale <= SETTLED_SHARE or (elapsed >= limit and stale <= STUCK_SHARE):
+            break
+        if elapsed >= limit:
+            raise Unsound(f"{stale:.0%} of the chains were not renewed in {limit // 2} rounds")
     age = ladder.clock - (_STRIDE + 1) / 2 - float(births.mean())
     return Mixing(ladder.clock - start, age, effective_lineages(trace.lineages[-1, 1]))
 

@@ -80,8 +80,13 @@ class Ladder:
         chains: int,
         key: int,
         clock: int = 0,
+        flips: bool = False,
     ) -> None:
-        """`rungs` go from bottom to top. One without a population starts from the source."""
+        """`rungs` go from bottom to top. One without a population starts from the source.
+
+        With `flips`, each round also offers to flip one hidden unit of every chain.
+        """
+        self.flips = flips
         self.team, self.source, self.chains, self.key, self.clock = team, source, chains, key, clock
         self.models = [*([source.model] if source else []), *(model for model, _ in rungs)]
         self.top = self.links = len(self.models) - 1
@@ -137,6 +142,9 @@ class Ladder:
 
     def _sweep(self, machine: Machine, chains: Chains, key: int, span: slice, sweeps: int) -> None:
         with self.team.world.meter.section("sweeps"):
+            if self.flips:
+                unit = derive(key, -1) % self.models[-1].shape.hidden
+                machine.offer_flip(chains.fields, unit, derive(key, -2), span.start)
             chains.energy = machine.sweep(chains.states, chains.fields, key, span.start, sweeps)
         self.team.world.meter.counts["chain_sweeps"] += sweeps * len(chains.states)
 

@@ -21,6 +21,15 @@ MIN_LINEAGES = 12  # With fewer left, their spread says too little, and they are
 
 
 @dataclass(frozen=True)
+class BuildPlan:
+    rows: int
+    chains: int
+    key: int
+    anchors: int = 0
+    flips: bool = False
+
+
+@dataclass(frozen=True)
 class Build:
     link: Link
     mixing: Mixing
@@ -76,14 +85,12 @@ class ReservoirWriter:
         world.on_root(lambda: reservoirs.publish(self.path, checksums))
 
 
-def build_reservoir(
-    team: Team, source: Source, model: Rbm, path: Path, rows: int, chains: int, key: int
-) -> Build:
+def build_reservoir(team: Team, source: Source, model: Rbm, path: Path, plan: BuildPlan) -> Build:
     """The result depends on the arguments alone, so a lost reservoir can be made again exactly."""
-    rows, chains = reservoirs.whole_chunks(rows), max(chains, BAND)
+    rows, chains = reservoirs.whole_chunks(plan.rows), max(plan.chains, BAND)
     team, sweeps = team.flat(chains), 1
     with team.world.meter.section("reservoir"):
-        ladder = Ladder(team, source, [(model, None)], chains, key)
+        ladder = Ladder(team, source, [(model, None)], chains, plan.key, flips=plan.flips)
         mixing = thermalise(ladder, sweeps)
         renumber = mixing.lineages < MIN_LINEAGES
         writer = ReservoirWriter(team, path, rows, model.shape.sites + 1, chains)

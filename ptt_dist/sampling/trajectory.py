@@ -1,7 +1,7 @@
 """The settled part of the ladder: the rungs in the run folder, and the last one's reservoir."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -14,7 +14,7 @@ from ptt_dist.model.rbm import Rbm
 from ptt_dist.sampling.anchors import Anchors, find_anchors
 from ptt_dist.sampling.equilibrium import Unsound
 from ptt_dist.sampling.estimate import Estimate
-from ptt_dist.sampling.reservoir import Build, build_reservoir, verify_reservoir
+from ptt_dist.sampling.reservoir import Build, BuildPlan, build_reservoir, verify_reservoir
 from ptt_dist.sampling.sources import IndependentSites, Reservoir, Source
 from ptt_dist.sampling.team import Team
 from ptt_dist.storage.folder import RunFolder
@@ -24,14 +24,6 @@ from ptt_dist.storage.reservoirs import DamagedReservoir
 log = logging.getLogger("ptt_dist")
 FIRST = 0  # The serial number of the first rung.
 _BUILD, _CANDIDATES, _POOL = range(3)  # Branches of a rung's key.
-
-
-@dataclass(frozen=True)
-class BuildPlan:
-    rows: int
-    chains: int
-    key: int
-    anchors: int = 0
 
 
 class Trajectory:
@@ -60,9 +52,8 @@ class Trajectory:
         return Reservoir(model, self.folder.reservoir(serial), anchors)
 
     def _build(self, below: Source, model: Rbm, serial: int) -> Build:
-        path, plan = self.folder.reservoir(serial), self.plan
-        key = derive(plan.key, serial, _BUILD)
-        return build_reservoir(self.team, below, model, path, plan.rows, plan.chains, key)
+        plan = replace(self.plan, key=derive(self.plan.key, serial, _BUILD))
+        return build_reservoir(self.team, below, model, self.folder.reservoir(serial), plan)
 
     def extend(self, model: Rbm, update: int, serial: int, data: NDArray[np.uint8]) -> Build:
         """Settle the next rung: draw its reservoir, which also measures its log Z."""

@@ -14,8 +14,9 @@ from ptt_dist.kernels.counters import derive
 from ptt_dist.kernels.interface import Machine
 from ptt_dist.model.rbm import Rbm
 from ptt_dist.sampling.equilibrium import Unsound
+from ptt_dist.sampling.reservoir import BuildPlan
 from ptt_dist.sampling.team import Team
-from ptt_dist.sampling.trajectory import BuildPlan, Trajectory
+from ptt_dist.sampling.trajectory import Trajectory
 from ptt_dist.storage.folder import RunFolder
 from ptt_dist.storage.records import Record, read_record
 from ptt_dist.training.dataset import StoredRows
@@ -74,6 +75,7 @@ class Trainer:
             settings.chains,
             derive(settings.seed, Branch.RESERVOIR),
             settings.anchors,
+            settings.flips,
         )
         self.trajectory = Trajectory(team, folder, plan, saved["rungs"])
         self.optimiser: Optimiser | None = None

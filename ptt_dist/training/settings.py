@@ -64,6 +64,7 @@ class Settings(_Checked):
     anchors: int = Field(
         128, ge=0, le=1024, description="Proposals near the data, for hidden modes; 0 is off"
     )
+    flips: bool = Field(True, description="Each round, offer to flip one hidden unit, v summed out")
     live_rungs: int | Literal["all"] = Field(
         2, description="Rungs simulated above the reservoir; `all` needs no reservoir"
     )

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ptt_dist.errors import PttError
-from ptt_dist.kernels.cpu import arrays, draws, gibbs, statistics
+from ptt_dist.kernels.cpu import arrays, draws, flips, gibbs, statistics
 from ptt_dist.kernels.cpu.product import TILE_ROWS, multiply, pack
 from ptt_dist.kernels.cpu.simd import LANES
 from ptt_dist.kernels.interface import (
@@ -153,8 +153,6 @@ class CpuMachine(Machine):
             1,
             16 * matrix.size,
         )
-        by_site = np.zeros((_vectors(sites) * LANES, letters), np.float32)
-        by_site[:sites] = visible_bias.numpy().reshape(sites, letters)
         padded_bias = np.full(self.width, -1e4, np.float32)
         padded_bias[:hidden] = hidden_bias.numpy()
         self.tables = gibbs.Tables(
@@ -162,9 +160,16 @@ class CpuMachine(Machine):
             step,
             integers,
             _packed(integers if letters == 1 else integers[:0], kernels.word),
-            by_site.reshape(-1, LANES, letters).transpose(0, 2, 1).copy(),
+            self._by_vector(visible_bias.numpy()),
             padded_bias,
         )
+
+    def _by_vector(self, per_unit: NDArray[Any]) -> NDArray[np.float32]:
+        """One value per visible unit, as (vectors of sites, letters, LANES) padded with zeros."""
+        sites, letters, _ = self.shape
+        by_site = np.zeros((_vectors(sites) * LANES, letters), np.float32)
+        by_site[:sites] = per_unit.reshape(sites, letters)
+        return by_site.reshape(-1, LANES, letters).transpose(0, 2, 1).copy()
 
     @cached_property
     def to_visible(self) -> NDArray[Any]:
@@ -193,6 +198,21 @@ class CpuMachine(Machine):
         sites, _, hidden = self.shape
         self.kernels.share(task, len(rows), TILE_ROWS, len(rows) * sites * hidden)
         return fields, torch.from_numpy(energy)
+
+    def offer_flip(self, fields: Tensor, unit: int, key: int, first: int) -> None:
+        column = self._by_vector(self.tables.integers[:, unit] * self.tables.step).ravel()
+        boosts = np.exp(np.multiply.outer([1.0, -1.0], column).clip(-80, 80)).astype(np.float32)
+        model, raw = (self.tables, self.to_visible), fields.numpy()
+
+        def task(thread: int, part: slice) -> None:
+            bits, products = (
+                np.empty(gibbs.BLOCK, np.int64),
+                _empty(torch.int32, gibbs.BLOCK, 2 * LANES),
+            )
+            work = bits, products, self.kernels.scratch(thread, *self.shape)
+            flips.offer_flip(*model, raw[part], unit, boosts, key, first + part.start, *work)
+
+        self.kernels.share(task, len(raw), TILE_ROWS, len(raw) * self.row_work)
 
     def mixed_energy(self, fields: Tensor, energy: Tensor, mixture: Mixture) -> Tensor:
         (means, log_weights), raw, mixed = _mixture_tables(mixture), fields.numpy(), energy.clone()

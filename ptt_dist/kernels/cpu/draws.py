@@ -39,10 +39,15 @@ def derive(key: int, index: int) -> Any:
     return np.int64(x ^ (x >> np.uint64(31)))
 
 
+@inlined
+def chain_uniform(key: int, chain: int) -> Any:
+    return ((np.uint64(derive(key, chain)) >> np.uint64(12)) + 0.5) * 2.0**-52
+
+
 @kernel
 def fill_uniform(key: int, first: int, out: Any) -> None:
     for row in range(len(out)):
-        out[row] = ((np.uint64(derive(key, first + row)) >> np.uint64(12)) + 0.5) * 2.0**-52
+        out[row] = chain_uniform(key, first + row)
 
 
 @inlined
@@ -65,15 +70,24 @@ def draw_bits(fields: Any, step: float, bias: Any, uniform: Any) -> Any:
 
 
 @inlined
-def draw_letters(
-    fields: Any, at: int, step: float, biases: Any, bias_at: int, letters: int, uniform: Any
+def logits_of_letters(
+    fields: Any, at: int, step: float, biases: Any, bias_at: int, letters: int
 ) -> Any:
-    """Softmax draws for 16 sites from one vector of `fields` per letter, which are overwritten."""
+    """Overwrite one vector of `fields` per letter with its logits' bits; return their maximum."""
     top = to_floats(zero_ints()) - 3e38
     for letter in range(0, letters * LANES, LANES):
         logits = fma(to_floats(load(fields, at + letter)), step, load(biases, bias_at + letter))
         store(fields, at + letter, reinterpret(logits))
         top = maximum(top, logits)
+    return top
+
+
+@inlined
+def draw_letters(
+    fields: Any, at: int, step: float, biases: Any, bias_at: int, letters: int, uniform: Any
+) -> Any:
+    """Softmax draws for 16 sites from one vector of `fields` per letter, which are overwritten."""
+    top = logits_of_letters(fields, at, step, biases, bias_at, letters)
     total = to_floats(zero_ints())
     for letter in range(0, letters * LANES, LANES):
         total = total + exp_bounded(maximum(reinterpret(load(fields, at + letter)) - top, -80.0))

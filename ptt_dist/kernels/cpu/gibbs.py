@@ -185,7 +185,7 @@ def evaluate(model: Any, states: Any, fields: Any, energy: Any, work: Any) -> No
 
 
 @kernel
-def _draw_hidden(model: Any, fields: Any, count: int, key: int, first: int, work: Any) -> None:
+def draw_hidden(model: Any, fields: Any, count: int, key: int, first: int, work: Any) -> None:
     width, words = fields.shape[1], work.hidden.shape[1]
     for row in range(count):
         chain_key = derive(key, first + row)
@@ -196,7 +196,7 @@ def _draw_hidden(model: Any, fields: Any, count: int, key: int, first: int, work
 
 
 @inlined
-def _fill_panel(to_visible: Any, first: int, vectors: int, row: int, work: Any) -> None:
+def fill_panel(to_visible: Any, first: int, vectors: int, row: int, work: Any) -> None:
     words, width = work.hidden.shape[1], work.panel.shape[1]
     multiply(work.hidden, row * words, words, 1, to_visible, first, vectors, work.panel, 0, width)
 
@@ -207,7 +207,7 @@ def _draw_binary(model: Any, to_visible: Any, states: Any, key: int, first: int,
     for vector in range(0, len(to_visible), PANEL_VECTORS):
         vectors = min(PANEL_VECTORS, len(to_visible) - vector)
         for tile in range(0, count, TILE_ROWS):
-            _fill_panel(to_visible, vector, vectors, tile, work)
+            fill_panel(to_visible, vector, vectors, tile, work)
             for row in range(tile, min(tile + TILE_ROWS, count)):
                 chain_key = derive(key, first + row)
                 for offset in range(0, vectors * LANES, LANES):
@@ -224,7 +224,7 @@ def _draw_potts(model: Any, to_visible: Any, states: Any, key: int, first: int, 
     (count, sites), letters, width = states.shape, model.letters, work.panel.shape[1]
     for site in range(0, sites, LANES):
         for tile in range(0, count, TILE_ROWS):
-            _fill_panel(to_visible, site // LANES * letters, letters, tile, work)
+            fill_panel(to_visible, site // LANES * letters, letters, tile, work)
             for row in range(tile, min(tile + TILE_ROWS, count)):
                 drawn = draw_letters(
                     work.panel, (row - tile) * width, model.step, model.visible_bias,
@@ -250,7 +250,7 @@ def sweep(
         for index in range(sweeps):
             hidden_key, visible_key = derive(key, 2 * index), derive(key, 2 * index + 1)
             source = work.fields if index else block_fields
-            _draw_hidden(model, source, len(block), hidden_key, first + start, work)
+            draw_hidden(model, source, len(block), hidden_key, first + start, work)
             if model.letters == 1:
                 _draw_binary(model, to_visible, block, visible_key, first + start, work)
                 _multiply_bits(model, len(block), work)

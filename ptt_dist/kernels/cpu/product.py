@@ -17,6 +17,7 @@ from numba.extending import intrinsic, overload
 from ptt_dist.kernels.cpu.simd import (
     FLOAT_LANES,
     INT_LANES,
+    INTS,
     LANES,
     address,
     broadcast,
@@ -162,21 +163,36 @@ def multiply(
                 vector += 1
 
 
+def _terms_pointer(context: Any, builder: Any, left: Any, arguments: Any) -> Any:
+    terms = FLOAT_LANES if left.dtype == types.float32 else _SHORT_LANES
+    row = address(context, builder, left, arguments[0], arguments[1])
+    row = builder.bitcast(row, terms.element.as_pointer())
+    return builder.bitcast(builder.gep(row, [arguments[2]]), terms.as_pointer())
+
+
 @intrinsic
 def put_terms(_: Any, left: Any, word_at: Any, term: Any, values: Any) -> Any:
     """Write 16 terms, from number `term` on, into the row of a left operand at `word_at`."""
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        row = address(context, builder, left, arguments[0], arguments[1])
         if left.dtype == types.float32:
             terms = builder.sitofp(arguments[3], FLOAT_LANES)
         else:
             terms = builder.trunc(arguments[3], _SHORT_LANES)
-        row = builder.bitcast(row, terms.type.element.as_pointer())
-        target = builder.bitcast(builder.gep(row, [arguments[2]]), terms.type.as_pointer())
-        builder.store(terms, target, align=2)
+        builder.store(terms, _terms_pointer(context, builder, left, arguments), align=2)
 
     return types.void(left, types.intp, types.intp, values), lower
+
+
+@intrinsic
+def get_terms(_: Any, left: Any, word_at: Any, term: Any) -> Any:
+    """Read what `put_terms` wrote."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        terms = builder.load(_terms_pointer(context, builder, left, arguments), align=2)
+        return (builder.fptosi if left.dtype == types.float32 else builder.sext)(terms, INT_LANES)
+
+    return INTS(left, types.intp, types.intp), lower
 
 
 def put_pair(packed: Any, vector: int, pair: int, even: Any, odd: Any) -> None:

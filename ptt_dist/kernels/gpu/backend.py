@@ -6,6 +6,7 @@ runs the same binaries as a small one with as many letters.
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -14,7 +15,8 @@ from torch import Tensor
 from ptt_dist.kernels.counters import derive
 from ptt_dist.kernels.gpu import draws, gibbs, rows, statistics
 from ptt_dist.kernels.gpu.weights import pack
-from ptt_dist.kernels.interface import Kernels, Machine, rounding_step
+from ptt_dist.kernels.interface import Kernels, Machine, Mixture, rounding_step
+from ptt_dist.kernels.reference import ReferenceMachine
 
 HIDDEN_DEPTH = 64  # Hidden units in one step of a product; fields are padded to a multiple.
 VECTOR = 256  # Entries in one step of the kernels that multiply no matrices.
@@ -85,7 +87,7 @@ class TritonMachine(Machine):
         # Copies, because the optimiser goes on to change its parameters in place.
         self.visible_bias = visible_bias.reshape(sites * letters).clone()
         self.hidden_bias = hidden_bias.reshape(hidden).clone()
-        self.step = rounding_step(weights)
+        self.step, self._weights = rounding_step(weights), weights
         self.to_hidden = self._empty(torch.int8, letters, self.width, 2, self.span)
         self.to_visible = self._empty(torch.int8, self.span, letters, 2, self.width)
         tables = self.step, self.to_hidden, self.to_visible
@@ -93,6 +95,17 @@ class TritonMachine(Machine):
             grid = (self.span // self.block) * (self.width // self.block), letters
             sizes = *self.shape, self.span, self.width
             pack[grid](weights.contiguous(), *tables, *sizes, self.block)
+
+    @cached_property
+    def _plain(self) -> ReferenceMachine:
+        """For the two operations that run once a round, in PyTorch on the same device."""
+        return ReferenceMachine(self._weights, self.visible_bias, self.hidden_bias)
+
+    def offer_flip(self, fields: Tensor, unit: int, key: int, first: int) -> None:
+        self._plain.offer_flip(fields, unit, key, first)
+
+    def mixed_energy(self, fields: Tensor, energy: Tensor, mixture: Mixture) -> Tensor:
+        return self._plain.mixed_energy(fields, energy, mixture)
 
     def evaluate(self, states: Tensor) -> tuple[Tensor, Tensor]:
         fields = self._empty(torch.int32, len(states), self.width)
