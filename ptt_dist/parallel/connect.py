@@ -1,11 +1,14 @@
 """Joins the ranks of a launch into one `World`."""
 
 import atexit
+import json
+import logging
 import os
 import socket
 import sys
+from collections.abc import Mapping
 from datetime import timedelta
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -16,15 +19,27 @@ from ptt_dist.parallel.stop import StopRequest
 from ptt_dist.parallel.world import World, contact
 
 DeviceChoice = Literal["auto", "cpu", "cuda"]
+WITHDRAW_TIMEOUT = timedelta(seconds=120)  # The settings, which hold the usual one, may be unread.
+log = logging.getLogger("ptt_dist")
+_tried_to_meet = False  # Like the process group, this belongs to the process.
 
 
-def gpu_index(launch: Launch, visible: int) -> int:
+class _Answer(NamedTuple):
+    host: str
+    device: str = ""
+    gpu: str = ""  # Its UUID, as indices depend on what each rank is shown.
+    problem: str = ""
+
+
+def gpu_index(launch: Launch, visible: int, environment: Mapping[str, str] = os.environ) -> int:
     """Under --gpus-per-task a rank sees only its own GPU; otherwise it sees all the node's."""
-    if visible == 1 and launch.launcher != "torchrun":
-        return 0
-    if max(launch.local_size, launch.local_rank + 1) > visible:
+    ranks = max(launch.local_size, launch.local_rank + 1)
+    own = ("1", environment.get("SLURM_GPUS_PER_TASK", "").rpartition(":")[2])
+    if str(visible) in own and launch.launcher != "torchrun":
+        return 0  # If it is not this rank's own after all, the roll call finds out.
+    if ranks > visible:
         raise InputError(
-            f"{launch.local_size} ranks on this node would share {visible} GPUs, which NCCL "
+            f"{ranks} ranks on this node would share {visible} GPU(s), which NCCL "
             "refuses. Start one rank per GPU, or use --device cpu."
         )
     return launch.local_rank
@@ -38,6 +53,12 @@ def choose_device(choice: DeviceChoice, launch: Launch) -> torch.device:
         raise InputError(
             f"--device cuda was given, but torch {torch.__version__} sees no GPU. "
             "Ask the scheduler for one and install a CUDA build of torch, or use --device cpu."
+        )
+    if choice == "auto" and "SLURM_GPUS_ON_NODE" in os.environ:
+        log.warning(
+            "Slurm granted GPUs, but torch %s sees none, so the CPUs train. "
+            "Install a CUDA build of torch, or ask for no GPU.",
+            torch.__version__,
         )
     return torch.device("cpu")
 
@@ -56,7 +77,7 @@ def _mpi_store(launch: Launch, timeout: timedelta) -> dist.Store:
     if peers.size != launch.size:
         raise InputError(
             f"The launcher started {launch.size} ranks, but mpi4py finds {peers.size}. "
-            "Use the mpiexec of the MPI library that mpi4py loads, or plain srun --mpi=none."
+            "Use the mpiexec of the MPI library that mpi4py loads, or torchrun or srun."
         )
     hosts = peers.allgather(socket.gethostname())
     host = os.environ.get("MASTER_ADDR") or ("127.0.0.1" if len(set(hosts)) == 1 else hosts[0])
@@ -69,12 +90,73 @@ def _mpi_store(launch: Launch, timeout: timedelta) -> dist.Store:
     return store or dist.TCPStore(host, port, launch.size, False, timeout)
 
 
-def _join(launch: Launch, device: torch.device, timeout: timedelta) -> None:
-    store: dist.Store | None = None
+def _open_store(launch: Launch, timeout: timedelta) -> dist.Store:
+    global _tried_to_meet
+    _tried_to_meet = True
     if launch.launcher == "mpi":
         store = _mpi_store(launch, timeout)
     elif launch.launcher == "srun":
         store = dist.TCPStore(*srun_meeting_point(), launch.size, launch.rank == 0, timeout)
+    else:
+        store, _, _ = next(dist.rendezvous("env://", launch.rank, launch.size, timeout=timeout))
+    # torchrun keeps its store, with the old keys, when it restarts the workers.
+    return dist.PrefixStore(f"ptt-dist/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
+
+
+def _objection(answers: list[_Answer]) -> str:
+    """Why ranks that gave these answers cannot train together; empty if they can."""
+    for rank, answer in enumerate(answers):
+        if answer.problem:
+            return f"Rank {rank} on {answer.host} cannot start: {answer.problem}"
+    users: dict[_Answer, int] = {}
+    for rank, answer in enumerate(answers):
+        if answer.gpu and users.setdefault(answer, rank) != rank:
+            return (
+                f"Ranks {users[answer]} and {rank} on {answer.host} would share a GPU, which NCCL "
+                "refuses. Start one rank per GPU, or use --device cpu."
+            )
+        if answer.device != answers[0].device:
+            return (
+                f"Rank 0 on {answers[0].host} would train on {answers[0].device}, and rank {rank} "
+                f"on {answer.host} on {answer.device}. Give every rank a GPU, or use --device cpu."
+            )
+    return ""
+
+
+def _roll_call(store: dist.Store, launch: Launch, answer: _Answer) -> str:
+    """Agree on any objection before there is a backend, which would hang on it."""
+    store.set(f"answer/{launch.rank}", json.dumps(answer))
+    if launch.rank > 0:
+        objection = store.get("objection").decode()
+        store.add(f"heard/{launch.rank}", 1)
+        return objection
+    answers = [_Answer(*json.loads(store.get(f"answer/{rank}"))) for rank in range(launch.size)]
+    objection = _objection(answers).encode(errors="replace").decode()
+    store.set("objection", objection)
+    store.wait([f"heard/{rank}" for rank in range(1, launch.size)])  # It may end with rank 0.
+    return objection
+
+
+def withdraw(launch: Launch, problem: str) -> bool:
+    """Answer the roll call with `problem`, unless it is past. Returns whether rank 0 knows.
+
+    A rank that just left would keep the others waiting, or get rank 0 killed before it has spoken.
+    """
+    if not _tried_to_meet:
+        try:
+            answer = _Answer(socket.gethostname(), problem=problem)
+            _roll_call(_open_store(launch, WITHDRAW_TIMEOUT), launch, answer)
+        except (RuntimeError, ValueError, PttError):
+            return False
+    return True
+
+
+def _join(launch: Launch, device: torch.device, timeout: timedelta) -> None:
+    store = _open_store(launch, timeout)
+    card = torch.cuda.get_device_properties(device) if device.type == "cuda" else None
+    answer = _Answer(socket.gethostname(), device.type, str(getattr(card, "uuid", "")))
+    if objection := _roll_call(store, launch, answer):
+        raise InputError(objection)
     backend = "nccl" if device.type == "cuda" else "gloo"
     dist.init_process_group(
         backend, store=store, rank=launch.rank, world_size=launch.size, timeout=timeout

@@ -1,6 +1,5 @@
 """Which launcher started this process, read from the environment alone."""
 
-import importlib.util
 import os
 import re
 import subprocess
@@ -40,17 +39,14 @@ def detect_launch(environment: Mapping[str, str] = os.environ) -> Launch:
         return Launch("torchrun", _first(env, "RANK"), _first(env, "WORLD_SIZE", default=1), *local)
     # A batch script has SLURM_NTASKS too, yet is alone. Only a step has a node list of its own.
     tasks = _first(env, "SLURM_STEP_NUM_TASKS") if "SLURM_STEP_NODELIST" in env else 0
-    if mpi_size := _first(env, "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"):
-        by_srun_alone = mpi_size == tasks and importlib.util.find_spec("mpi4py") is None
-        if not by_srun_alone:
-            return Launch(
-                "mpi",
-                _first(env, "OMPI_COMM_WORLD_RANK", "PMI_RANK"),
-                mpi_size,
-                _first(env, "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID"),
-                _first(env, "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", default=1),
-            )
     rank = _first(env, "SLURM_PROCID")
+    if mpi_size := _first(env, "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"):
+        mpi_rank = _first(env, "OMPI_COMM_WORLD_RANK", "PMI_RANK")
+        local_rank = _first(env, "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", default=-1)
+        # srun --mpi=pmi2 sets PMI_RANK but no local rank, and its tasks can meet without MPI.
+        if local_rank >= 0 or (mpi_rank, mpi_size) != (rank, tasks):
+            here = _first(env, "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", default=1)
+            return Launch("mpi", mpi_rank, mpi_size, max(local_rank, 0), here)
     if rank < tasks:
         here = _tasks_on_node(env.get("SLURM_STEP_TASKS_PER_NODE", ""), _first(env, "SLURM_NODEID"))
         return Launch("srun", rank, tasks, _first(env, "SLURM_LOCALID"), here)
@@ -59,12 +55,13 @@ def detect_launch(environment: Mapping[str, str] = os.environ) -> Launch:
 
 def default_threads(launch: Launch, environment: Mapping[str, str] = os.environ) -> int:
     """What the user or the scheduler granted each rank; else this rank's share of the cores."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    fair = max(1, min(cores or 1, (os.cpu_count() or 1) // launch.local_size))
-    granted = _first(environment, "SLURM_CPUS_PER_TASK")
-    if launch.launcher == "torchrun":  # One task holds all the node's workers.
+    total = os.cpu_count() or 1
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else total
+    granted = min(usable, _first(environment, "SLURM_CPUS_PER_TASK") or usable)
+    if launch.launcher == "torchrun":  # It binds no cores, and one task holds all its workers.
         granted //= launch.local_size
-    return _first(environment, "OMP_NUM_THREADS") or min(granted or fair, fair)
+    fair = max(1, min(granted, total // launch.local_size))
+    return _first(environment, "OMP_NUM_THREADS") or fair
 
 
 def _scontrol(*arguments: str) -> str:
