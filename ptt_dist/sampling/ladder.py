@@ -20,7 +20,7 @@ from ptt_dist.sampling.estimate import LINEAGES
 from ptt_dist.sampling.sources import Source
 from ptt_dist.sampling.team import Team
 
-_DRAW, _SWEEP, _SWAP, _START, _ANCHOR = range(5)  # Branches of a ladder's key.
+_DRAW, _SWEEP, _SWAP, _START, _ANCHOR, _FLIP = range(6)  # Branches of a ladder's key.
 Place = tuple[int, int]  # Level and shard.
 
 
@@ -142,15 +142,18 @@ class Ladder:
 
     def _sweep(self, machine: Machine, chains: Chains, key: int, span: slice, sweeps: int) -> None:
         with self.team.world.meter.section("sweeps"):
-            if self.flips:
-                unit = derive(key, -1) % self.models[-1].shape.hidden
-                machine.offer_flip(chains.fields, unit, derive(key, -2), span.start)
             chains.energy = machine.sweep(chains.states, chains.fields, key, span.start, sweeps)
         self.team.world.meter.counts["chain_sweeps"] += sweeps * len(chains.states)
 
     def _sweep_rung(self, place: Place, chains: Chains, sweeps: int) -> Chains:
-        key = derive(self.key, _SWEEP, self.clock, place[0])
-        self._sweep(self._machines[place[0]], chains, key, self._span(place[1]), sweeps)
+        machine, span = self._machines[place[0]], self._span(place[1])
+        if self.flips:
+            key = derive(self.key, _FLIP, self.clock, place[0])
+            with self.team.world.meter.section("sweeps"):
+                machine.offer_flip(
+                    chains.fields, key % self.models[-1].shape.hidden, key, span.start
+                )
+        self._sweep(machine, chains, derive(self.key, _SWEEP, self.clock, place[0]), span, sweeps)
         return chains
 
     def _draw_bottom(self, refresh: int) -> None:

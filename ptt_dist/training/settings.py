@@ -26,8 +26,8 @@ class Settings(_Checked):
     method: Literal["ptt", "pcd"] = Field("ptt", description="How negative samples are drawn")
     hidden: int = Field(100, ge=1, le=65_536, description="Hidden units")
     updates: int = Field(2000, ge=1, description="Gradient updates")
-    chains: int = Field(1000, ge=16, le=MAX_ROWS, description="Chains per rung, over all ranks")
-    batch: int = Field(1000, ge=1, le=MAX_ROWS, description="Rows per minibatch, over all ranks")
+    chains: int = Field(500, ge=16, le=MAX_ROWS, description="Chains per rung, over all ranks")
+    batch: int = Field(500, ge=1, le=MAX_ROWS, description="Rows per minibatch, over all ranks")
     lr: float = Field(0.05, gt=0, le=1e6, description="Learning rate")
     l2: float | None = Field(
         None, ge=0, le=1e6, description="Adds −l2·W to the gradient; 0.001 for alignments, else 0"
@@ -44,7 +44,7 @@ class Settings(_Checked):
     audit: Literal["off"] = Field("off", description="The verdict is `unaudited`")
     rounds: int = Field(2, ge=1, description="Swap rounds per update")
     sweeps: int | None = Field(
-        None, ge=1, description="Gibbs sweeps per round, 2 by default; per update for PCD, 10"
+        None, ge=1, description="Gibbs sweeps per round, 1 by default; per update for PCD, 10"
     )
     momentum: float = Field(0.9, ge=0, lt=1, description="Nesterov's momentum")
     centre: bool = Field(True, description="Centre the gradient on the data's means")
@@ -59,7 +59,7 @@ class Settings(_Checked):
         0.25, gt=0.1, lt=0.5, description="Swap acceptance at which a rung is frozen"
     )
     reservoir: int = Field(
-        32_768, ge=1, description="Rows per reservoir, rounded up to a multiple of 2,048"
+        20_480, ge=1, description="Rows per reservoir, rounded up to a multiple of 2,048"
     )
     anchors: int = Field(
         128, ge=0, le=1024, description="Proposals near the data, for hidden modes; 0 is off"
@@ -80,7 +80,7 @@ class Settings(_Checked):
 
     def completed(self, binary: bool) -> "Settings":
         """With the defaults that depend on the data or the method filled in."""
-        defaults = {"l2": 0.0 if binary else 0.001, "sweeps": 2 if self.method == "ptt" else 10}
+        defaults = {"l2": 0.0 if binary else 0.001, "sweeps": 1 if self.method == "ptt" else 10}
         return self.model_copy(
             update={k: v for k, v in defaults.items() if getattr(self, k) is None}
         )

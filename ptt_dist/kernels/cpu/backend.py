@@ -25,7 +25,7 @@ from ptt_dist.kernels.interface import (
     rounding_step,
 )
 
-WORDS = {"int16": torch.int32, "float32": torch.float32}
+WORDS = {"int16": np.int32, "float32": np.float32}
 WORK_PER_THREAD = 4_000_000  # Multiplications that repay waking another thread.
 _STATISTICS_ROWS = 1024  # Rows whose packed means stay in the cache.
 
@@ -34,16 +34,20 @@ def _vectors(count: int) -> int:
     return -(-count // LANES)
 
 
-def _depth(terms: int, word: torch.dtype) -> int:
+def _depth(terms: int, word: Any) -> int:
     """The words that hold `terms` terms, padded to a whole pair."""
-    return (terms + 1) // 2 * (1 if word == torch.int32 else 2)
+    return (terms + 1) // 2 * (1 if word == np.int32 else 2)
 
 
-def _empty(dtype: torch.dtype, *shape: int) -> NDArray[Any]:
-    return torch.empty(shape, dtype=dtype).numpy()  # torch aligns to cache lines; NumPy does not.
+def _empty(dtype: Any, *shape: int) -> NDArray[Any]:
+    """Aligned to cache lines, and from NumPy, which asks for huge pages where torch does not."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.empty(size + 64, np.uint8)
+    start = -raw.ctypes.data % 64
+    return raw[start : start + size].view(dtype).reshape(shape)
 
 
-def _packed(matrix: NDArray[Any], word: torch.dtype) -> NDArray[Any]:
+def _packed(matrix: NDArray[Any], word: Any) -> NDArray[Any]:
     packed = _empty(word, _vectors(matrix.shape[1]), _depth(len(matrix), word), LANES)
     pack(matrix, 0, packed)
     return packed
@@ -65,8 +69,8 @@ def product_seconds(arithmetic: str) -> float:
     bits = generator.integers(0, 2, (TILE_ROWS, terms), dtype=np.int16)
     integers = generator.integers(-WEIGHT_LIMIT, WEIGHT_LIMIT + 1, (terms, columns), dtype=np.int16)
     bits[0], integers[:, 0] = 1, WEIGHT_LIMIT
-    left = bits.view(np.int32) if word == torch.int32 else bits.astype(np.float32)
-    packed, out = _packed(integers, word), _empty(torch.int32, TILE_ROWS, columns)
+    left = bits.view(np.int32) if word == np.int32 else bits.astype(np.float32)
+    packed, out = _packed(integers, word), _empty(np.int32, TILE_ROWS, columns)
     best = math.inf
     for _ in range(30):
         start = time.perf_counter()
@@ -124,13 +128,17 @@ class CpuKernels(Kernels):
         key = thread, sites, letters, hidden
         if key not in self._scratch:
             width = _vectors(hidden) * LANES
+            # Weights that overflow the cache are streamed once for as many chains as possible.
+            block = 96 if sites * letters * hidden < 1 << 19 else 1024
             shapes = (
-                (self.word, gibbs.BLOCK, _depth(_vectors(sites) * LANES, self.word)),
-                (self.word, gibbs.BLOCK, _depth(width, self.word)),
-                (torch.int32, gibbs.BLOCK, width),
-                (torch.int32, TILE_ROWS, max(letters, gibbs.PANEL_VECTORS) * LANES),
+                (self.word, block, _depth(_vectors(sites) * LANES * (letters == 1), self.word)),
+                (self.word, block, _depth(width, self.word)),
+                (np.int32, block, width),
+                (np.int32, TILE_ROWS, max(letters, gibbs.PANEL_VECTORS) * LANES),
             )
-            parts = (torch.zeros(shape, dtype=dtype).numpy() for dtype, *shape in shapes)
+            parts = [_empty(*shape) for shape in shapes]
+            for part in parts:
+                part.fill(0)  # Rows that fill up a tile are multiplied too.
             self._scratch[key] = gibbs.Scratch(*parts)
         return self._scratch[key]
 
@@ -146,7 +154,9 @@ class CpuMachine(Machine):
         self.row_work = sites * letters * (hidden + 64)  # A draw costs about 64 multiplications.
         step = float(rounding_step(weights))
         matrix = weights.contiguous().numpy().reshape(-1, hidden)
-        integers = _empty(torch.int16, len(matrix), self.width)
+        # Rows that are summed span an odd number of cache lines, so that they use all its sets.
+        stride = self.width if letters == 1 or self.width < 64 else (-(-self.width // 32) | 1) * 32
+        integers = _empty(np.int16, len(matrix), stride)
         kernels.share(
             lambda _, rows: arrays.round_rows(matrix[rows], 1 / step, integers[rows]),
             len(matrix),
@@ -176,7 +186,7 @@ class CpuMachine(Machine):
         """Packed only when first swept: many models are only evaluated."""
         (sites, letters, hidden), word = self.shape, self.kernels.word
         integers = self.tables.integers
-        words = integers.view(np.int32) if word == torch.int32 else integers.astype(np.float32)
+        words = integers.view(np.int32) if word == np.int32 else integers.astype(np.float32)
         packed = _empty(word, _vectors(sites) * letters, _depth(hidden, word), LANES)
 
         def task(_: int, part: slice) -> None:
@@ -188,7 +198,7 @@ class CpuMachine(Machine):
         return packed
 
     def evaluate(self, states: Tensor) -> tuple[Tensor, Tensor]:
-        fields = torch.empty(len(states), self.width, dtype=torch.int32)
+        fields = torch.from_numpy(_empty(np.int32, len(states), self.width))
         rows, out, energy = states.contiguous().numpy(), fields.numpy(), np.empty(len(states))
 
         def task(thread: int, part: slice) -> None:
@@ -205,11 +215,9 @@ class CpuMachine(Machine):
         model, raw = (self.tables, self.to_visible), fields.numpy()
 
         def task(thread: int, part: slice) -> None:
-            bits, products = (
-                np.empty(gibbs.BLOCK, np.int64),
-                _empty(torch.int32, gibbs.BLOCK, 2 * LANES),
-            )
-            work = bits, products, self.kernels.scratch(thread, *self.shape)
+            scratch = self.kernels.scratch(thread, *self.shape)
+            block = len(scratch.fields)
+            work = np.empty(block, np.int64), _empty(np.int32, block, 2 * LANES), scratch
             flips.offer_flip(*model, raw[part], unit, boosts, key, first + part.start, *work)
 
         self.kernels.share(task, len(raw), TILE_ROWS, len(raw) * self.row_work)
@@ -243,7 +251,7 @@ class CpuMachine(Machine):
         for start in range(0, len(states), _STATISTICS_ROWS):
             rows = slice(start, start + _STATISTICS_ROWS)
             raw = fields.numpy()[rows]
-            means = _empty(torch.int16, *raw.shape)
+            means = _empty(np.int16, *raw.shape)
             statistics.quantise_means(self.tables, raw, sign, means)
             statistics.add_columns(means, 0, 1, hidden_sums)
             add(states.numpy()[rows], means, sign * MEAN_SCALE, pairs, counts)
@@ -254,7 +262,7 @@ class CpuMachine(Machine):
 
         def task(_: int, part: slice) -> None:
             work = _empty(word, 1, *packed_means.shape[1:])
-            tile = _empty(torch.int32, TILE_ROWS, self.width)
+            tile = _empty(np.int32, TILE_ROWS, self.width)
             statistics.add_binary_pairs(states, part.start, packed_means, pairs[part], work, tile)
             statistics.add_columns(states, part.start, one, counts[part])
 
@@ -265,7 +273,7 @@ class CpuMachine(Machine):
         pairs, counts = pairs.reshape(self.shape), counts.reshape(sites, letters)
 
         def task(_: int, part: slice) -> None:
-            group = _empty(torch.int32, statistics.SITE_GROUP * letters, statistics.COLUMN_GROUP)
+            group = _empty(np.int32, statistics.SITE_GROUP * letters, statistics.COLUMN_GROUP)
             sums = pairs[part], counts[part]
             statistics.add_potts_pairs(states, part.start, means, one, *sums, group)
 

@@ -7,7 +7,7 @@ import math
 from typing import Any
 
 from ptt_dist.kernels.cpu.draws import chain_uniform, derive, logits_of_letters, odds_against
-from ptt_dist.kernels.cpu.gibbs import BLOCK, PANEL_VECTORS, draw_hidden, fill_panel
+from ptt_dist.kernels.cpu.gibbs import PANEL_VECTORS, draw_hidden, fill_panel
 from ptt_dist.kernels.cpu.product import TILE_ROWS, get_terms
 from ptt_dist.kernels.cpu.simd import (
     LANES,
@@ -15,7 +15,8 @@ from ptt_dist.kernels.cpu.simd import (
     fma,
     inlined,
     kernel,
-    lane,
+    lane_product,
+    lane_sum,
     load,
     maximum,
     reinterpret,
@@ -83,8 +84,8 @@ def offer_flip(
 ) -> None:
     """`boosts` is exp(W) and exp(−W) of `unit`, each laid out like the visible biases."""
     width, words = fields.shape[1], work.hidden.shape[1]
-    for start in range(0, len(fields), BLOCK):
-        block = fields[start : start + BLOCK]
+    for start in range(0, len(fields), len(work.fields)):
+        block = fields[start : start + len(work.fields)]
         draw_hidden(model, block, len(block), derive(key, 0), first + start, work)
         for row in range(len(block)):
             for column in range(0, width, LANES):
@@ -95,11 +96,8 @@ def offer_flip(
             store(products, (2 * row + 1) * LANES, zero_ints())
         _multiply_factors(model, to_visible, len(block), boosts, bits, products, work)
         for row in range(len(block)):
-            mantissas = reinterpret(load(products, 2 * row * LANES))
-            mantissa, exponent = 1.0, 0
-            for index in range(LANES):
-                mantissa *= lane(mantissas, index)
-                exponent += products[row, LANES + index]
+            mantissa = lane_product(reinterpret(load(products, 2 * row * LANES)))
+            exponent = lane_sum(to_floats(load(products, (2 * row + 1) * LANES)))
             gain = exponent * math.log(2.0) + (1 - 2 * bits[row]) * model.hidden_bias[unit]
             if math.log(chain_uniform(derive(key, 1), first + start + row) / mantissa) < gain:
                 block[row, unit] = -block[row, unit]

@@ -7,6 +7,8 @@ sites. A panel's fields are drawn from as soon as they are computed, and never l
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ptt_dist.kernels.cpu.draws import derive, draw_bits, draw_letters, uniforms
 from ptt_dist.kernels.cpu.product import TILE_ROWS, multiply, put_terms
 from ptt_dist.kernels.cpu.simd import (
@@ -16,6 +18,8 @@ from ptt_dist.kernels.cpu.simd import (
     inlined,
     kernel,
     lane,
+    lane_product,
+    lane_sum,
     load,
     load_first,
     maximum,
@@ -27,8 +31,8 @@ from ptt_dist.kernels.cpu.simd import (
     zero_ints,
 )
 
-BLOCK = 96  # Chains that share one pass over the weights; a multiple of TILE_ROWS.
 PANEL_VECTORS = 12
+_CACHED_ROWS = 1500
 
 
 class Tables(NamedTuple):
@@ -36,7 +40,7 @@ class Tables(NamedTuple):
 
     letters: int  # 1 for binary units.
     step: float
-    integers: Any  # int16 (units, hidden)
+    integers: Any  # int16 (units, ≥ hidden)
     to_hidden: Any  # Packed; empty for q states, whose fields are sums of rows of `integers`.
     visible_bias: Any  # (vectors of sites, letters, LANES)
     hidden_bias: Any  # So negative in the padding that those units add no energy.
@@ -47,7 +51,7 @@ class Scratch(NamedTuple):
 
     visible: Any  # Left operands of the products.
     hidden: Any
-    fields: Any  # int32 (BLOCK, hidden)
+    fields: Any  # int32 (chains of a block, hidden)
     panel: Any  # int32 (TILE_ROWS, units of a panel)
 
 
@@ -66,35 +70,37 @@ def _multiply_bits(model: Any, count: int, work: Any) -> None:
 
 @kernel
 def _sum_letter_rows(model: Any, states: Any, fields: Any) -> None:
-    table, width = model.integers, fields.shape[1]
-    site_step = model.letters * width
-    wide = width - width % (4 * LANES)
-    for column in range(0, wide, 4 * LANES):
-        for row in range(len(states)):
-            a = b = c = d = zero_ints()
-            for site in range(states.shape[1]):
-                at = site * site_step + states[row, site] * width + column
-                a, b = a + load(table, at), b + load(table, at + LANES)
-                c, d = c + load(table, at + 2 * LANES), d + load(table, at + 3 * LANES)
-            at = row * width + column
-            store(fields, at, a)
-            store(fields, at + LANES, b)
-            store(fields, at + 2 * LANES, c)
-            store(fields, at + 3 * LANES, d)
-    for column in range(wide, width, LANES):
-        for row in range(len(states)):
-            a = zero_ints()
-            for site in range(states.shape[1]):
-                a = a + load(table, site * site_step + states[row, site] * width + column)
-            store(fields, row * width + column, a)
-
-
-@inlined
-def _lane_sum(vector: Any) -> float:
-    total = 0.0
-    for index in range(LANES):
-        total += lane(vector, index)
-    return total
+    """One strip of the weights at a time serves all the chains from the second-level cache."""
+    table, width, sites = model.integers, fields.shape[1], states.shape[1]
+    stride, wide = table.shape[1], width - width % (4 * LANES)
+    stretch = max(1, _CACHED_ROWS // model.letters)
+    for at in range(0, len(states) * width, LANES):
+        store(fields, at, zero_ints())
+    for first in range(0, sites, stretch):
+        # Unsigned, which spares a test for negative indices.
+        some = range(np.uintp(first), np.uintp(min(first + stretch, sites)))
+        for column in range(0, wide, 4 * LANES):
+            for row in range(len(states)):
+                to, start = row * width + column, first * model.letters * stride + column
+                a, b = load(fields, to), load(fields, to + LANES)
+                c, d = load(fields, to + 2 * LANES), load(fields, to + 3 * LANES)
+                for site in some:
+                    at = start + states[row, site] * stride
+                    a, b = a + load(table, at), b + load(table, at + LANES)
+                    c, d = c + load(table, at + 2 * LANES), d + load(table, at + 3 * LANES)
+                    start += model.letters * stride
+                store(fields, to, a)
+                store(fields, to + LANES, b)
+                store(fields, to + 2 * LANES, c)
+                store(fields, to + 3 * LANES, d)
+        for column in range(wide, width, LANES):
+            for row in range(len(states)):
+                to, start = row * width + column, first * model.letters * stride + column
+                a = load(fields, to)
+                for site in some:
+                    a = a + load(table, start + states[row, site] * stride)
+                    start += model.letters * stride
+                store(fields, to, a)
 
 
 @inlined
@@ -104,10 +110,10 @@ def _visible_term(model: Any, states: Any, row: int) -> float:
     for site in range(0, sites, LANES):
         values = load_first(states, row * sites + site, sites - site)
         if model.letters == 1:
-            total = fma(to_floats(values), load(model.visible_bias, site), total)
+            total = total + to_floats(values) * load(model.visible_bias, site)
         else:
             total = total + pick(model.visible_bias, site * model.letters, values)
-    return _lane_sum(total)
+    return lane_sum(total)
 
 
 @inlined
@@ -122,10 +128,7 @@ def _hidden_term(model: Any, fields: Any, row: int) -> float:
             x = fma(raw, model.step, load(model.hidden_bias, unit))
             linear = linear + maximum(x, 0.0)
             factors = fma(exp_bounded(maximum(minimum(x, x * -1.0), -80.0)), factors, factors)
-        product = 1.0
-        for index in range(LANES):
-            product *= lane(factors, index)
-        total += _lane_sum(linear) + math.log(product)
+        total += lane_sum(linear) + math.log(lane_product(factors))
     return total
 
 
@@ -156,7 +159,7 @@ def mix_energy(
             total = total + exp_bounded(maximum(load(terms, at) - highest, -80.0))
         relative = highest - _hidden_term(model, fields, row)
         shift = max(relative, 0.0)
-        weight = own * math.exp(-shift) + _lane_sum(total) * math.exp(relative - shift)
+        weight = own * math.exp(-shift) + lane_sum(total) * math.exp(relative - shift)
         energy[row] -= shift + math.log(weight)
 
 
@@ -171,8 +174,9 @@ def _finish(model: Any, states: Any, work: Any, fields: Any, energy: Any) -> Non
 @kernel
 def evaluate(model: Any, states: Any, fields: Any, energy: Any, work: Any) -> None:
     sites, words = states.shape[1], work.visible.shape[1]
-    for start in range(0, len(states), BLOCK):
-        block = states[start : start + BLOCK]
+    size = len(work.fields)
+    for start in range(0, len(states), size):
+        block = states[start : start + size]
         if model.letters == 1:
             for row in range(len(block)):
                 for site in range(0, sites, LANES):
@@ -181,7 +185,7 @@ def evaluate(model: Any, states: Any, fields: Any, energy: Any, work: Any) -> No
             _multiply_bits(model, len(block), work)
         else:
             _sum_letter_rows(model, block, work.fields)
-        _finish(model, block, work, fields[start : start + BLOCK], energy[start : start + BLOCK])
+        _finish(model, block, work, fields[start : start + size], energy[start : start + size])
 
 
 @kernel
@@ -245,8 +249,9 @@ def sweep(
     sweeps: int,
     work: Any,
 ) -> None:
-    for start in range(0, len(states), BLOCK):
-        block, block_fields = states[start : start + BLOCK], fields[start : start + BLOCK]
+    size = len(work.fields)
+    for start in range(0, len(states), size):
+        block, block_fields = states[start : start + size], fields[start : start + size]
         for index in range(sweeps):
             hidden_key, visible_key = derive(key, 2 * index), derive(key, 2 * index + 1)
             source = work.fields if index else block_fields
@@ -257,4 +262,4 @@ def sweep(
             else:
                 _draw_potts(model, to_visible, block, visible_key, first + start, work)
                 _sum_letter_rows(model, block, work.fields)
-        _finish(model, block, work, block_fields, energy[start : start + BLOCK])
+        _finish(model, block, work, block_fields, energy[start : start + size])

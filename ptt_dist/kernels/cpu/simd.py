@@ -148,6 +148,30 @@ def lane(_: Any, vector: Any, index: Any) -> Any:
     return element(vector, types.intp), lambda _, b, __, values: b.extract_element(*values)
 
 
+def _fold(emit: Callable[..., Any]) -> Any:
+    """Combine the lanes in float64, by halves: an order that is the same on every processor."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector, size = builder.fpext(values[0], ir.VectorType(ir.DoubleType(), LANES)), LANES
+        while size := size // 2:
+            indices = ir.VectorType(cgutils.int32_t, size)
+            masks = (indices(list(range(first, first + size))) for first in (0, size))
+            vector = emit(builder, *(builder.shuffle_vector(vector, vector, m) for m in masks))
+        return builder.extract_element(vector, cgutils.int32_t(0))
+
+    return types.float64(FLOATS), lower
+
+
+@intrinsic
+def lane_sum(_: Any, vector: Any) -> Any:
+    return _fold(ir.IRBuilder.fadd)
+
+
+@intrinsic
+def lane_product(_: Any, vector: Any) -> Any:
+    return _fold(ir.IRBuilder.fmul)
+
+
 def _memory(context: Any, builder: Any, signature: Any, values: Any) -> tuple[Any, Any]:
     """A pointer to 16 elements of the array, and their type."""
     stored = ir.VectorType(context.get_data_type(signature.args[0].dtype), LANES)
