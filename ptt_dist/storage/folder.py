@@ -108,6 +108,11 @@ class RunFolder:
             )
         with reading(self._description):
             description = dict(json.loads(self._description.read_text()))
+            if "format_version" not in description and not self._lock.exists():
+                raise InputError(
+                    f"{self.path} is not a ptt-dist run: its run.json is another program's. "
+                    "Name a run, or give `train` a new or empty folder."
+                )
             if description["format_version"] > FORMAT_VERSION:
                 raise InputError(
                     f"{self.path} has format version {description['format_version']}, and this "

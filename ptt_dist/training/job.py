@@ -20,6 +20,7 @@ from ptt_dist.storage.folder import RunFolder
 from ptt_dist.storage.reservoirs import DamagedReservoir
 from ptt_dist.training.dataset import DataSource, Inputs
 from ptt_dist.training.loop import Progress, Trainer
+from ptt_dist.training.memory import require_memory, total_rows
 from ptt_dist.training.opening import open_run
 from ptt_dist.training.settings import Resources, Settings
 
@@ -140,7 +141,9 @@ def run_job(
         world = connect(launch, choose_device(resources.device, launch), resources.timeout, stop)
 
         def admit(inputs: Inputs, settings: Settings) -> None:
-            choose_layout(resources.layout, world.size, settings.chains)
+            layout = choose_layout(resources.layout, world.size, settings.chains)
+            shape, rows = inputs.shape(settings.hidden), total_rows(inputs.data, inputs.test)
+            require_memory(shape, rows, settings, layout, launch, world.device)
 
         kernels = _same_kernels(world, resources, threads)
         with _explaining_memory(world.rank):
