@@ -44,6 +44,10 @@ supervise() {
         # shellcheck disable=SC2064
         trap "caught=$name; _pass_on" "$name"
     done
+    # If this shell is killed, the job stops too and does not keep the run folder locked.
+    if setpriv --pdeathsig "$forward" true 2>/dev/null; then
+        set -- setpriv --pdeathsig "$forward" -- "$@"
+    fi
     set -m # In a process group of its own, the launcher does not see Ctrl-C itself.
     PTT_DIST_STATUS_FILE=$receipt "$@" </dev/null &
     child=$!

@@ -4,9 +4,12 @@ import atexit
 import json
 import logging
 import os
+import signal
 import socket
 import sys
-from collections.abc import Mapping
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import Literal, NamedTuple
 
@@ -63,11 +66,21 @@ def choose_device(choice: DeviceChoice, launch: Launch) -> torch.device:
     return torch.device("cpu")
 
 
+@contextmanager
+def _keeping_sigusr1() -> Iterator[None]:
+    """MPICH takes the signal over as it starts, and would swallow a request to stop."""
+    handler = signal.getsignal(signal.SIGUSR1)
+    yield
+    if callable(handler) and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGUSR1, handler)
+
+
 def _mpi_store(launch: Launch, timeout: timedelta) -> dist.Store:
     """MPI only tells the ranks where to meet."""
     ours = "mpi4py.MPI" not in sys.modules
     try:
-        from mpi4py import MPI
+        with _keeping_sigusr1():
+            from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
         raise InputError(
             f"This job was started by MPI, but mpi4py cannot be loaded ({error}). "
