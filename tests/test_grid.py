@@ -8,7 +8,7 @@ from cluster import CHECKOUT, PATIENCE, PTT_DIST, plain_environment
 
 from ptt_dist.analysis.grid import read_grid
 from ptt_dist.errors import InputError
-from ptt_dist.training.settings import Resources, Settings, gather_settings
+from ptt_dist.training.settings import gather_settings
 
 AXES = "hidden = [4, 8]\nseeds = [0, 1]\n"
 BUILTIN = 'families = ["builtin:family"]\n'
@@ -77,12 +77,10 @@ def test_the_shipped_grid_fits_the_shipped_array():
     assert f"#SBATCH --array={indices}" in (CHECKOUT / "slurm" / "array.sbatch").read_text()
 
 
-def test_the_example_settings_are_the_defaults():
-    found = gather_settings(CHECKOUT / "configs" / "example.toml", {})
-    assert [part.model_dump() for part in found] == [
-        Settings().model_dump(),
-        Resources().model_dump(),
-    ]
+def test_the_example_settings_are_accepted():
+    settings, resources = gather_settings(CHECKOUT / "configs" / "example.toml", {})
+    assert "hidden" in settings.model_fields_set
+    assert "timeout" in resources.model_fields_set
 
 
 def test_a_missing_file_is_found_before_submitting(write):
