@@ -67,8 +67,10 @@ class Load:
         return cls(**{**vars(load), "sweeps": inside, "build_sweeps": between})
 
     @property
-    def _sums_bytes(self) -> int:
-        return 4 * self.shape.size * (1 if self.batch == self.chains else 2)
+    def _reduced_bytes(self) -> float:
+        """The gradient's sums, the step cap's energies, and what a build records of its swaps."""
+        sums = 4 * self.shape.size * (1 if self.batch == self.chains else 2)
+        return sums + 8 * self.chains + 20 * self.build_sweeps
 
     @property
     def _swap_bytes(self) -> float:
@@ -80,7 +82,7 @@ class Load:
     @property
     def bytes_sent(self) -> float:
         """By the busiest rank, as handed to torch.distributed."""
-        return (self._sums_bytes + 8 * self.chains + self._swap_bytes) * (self.layout.size > 1)
+        return (self._reduced_bytes + self._swap_bytes) * (self.layout.size > 1)
 
     def work(self, device: str) -> dict[str, float]:
         """Rank 0's: multiplications, or for messages the seconds on the assumed network."""
@@ -98,7 +100,7 @@ class Load:
             "step": mine * fields,
             "reservoir": self.build_sweeps / layout.size * sweep,
             "broadcast": hops * (message + 4 * self.shape.size * byte),
-            "waiting": hops * (3 * message + self._sums_bytes * byte) + swapping,
+            "waiting": hops * (3 * message + self._reduced_bytes * byte) + swapping,
             "other": self.swap_rounds * mine * fields,
         }
 
@@ -113,7 +115,6 @@ def _terms(load: Load, device: str, part: str) -> list[float]:
 class CostModel:
     device: str
     coefficients: dict[str, list[float]]  # Seconds per unit of work, per parameter, per update.
-    network_measured: bool
 
     @classmethod
     def fit(cls, device: str, points: Sequence[tuple[Load, Mapping[str, float]]]) -> "CostModel":
@@ -132,7 +133,7 @@ class CostModel:
             coefficients[part] = (nnls(terms / scale, shares)[0] / scale).tolist()
             if part in TALKING and not several_ranks:
                 coefficients[part] = [1.0, 0.0, 0.0]
-        return cls(device, coefficients, several_ranks)
+        return cls(device, coefficients)
 
     def predict(self, load: Load) -> dict[str, float]:
         """Seconds per update, by part."""

@@ -60,11 +60,11 @@ def _compiled_product() -> Callable[..., None]:
 
 
 def _kernel(size: Product) -> Task:
-    from ptt_dist.kernels.cpu.backend import WORDS, fastest_exact_arithmetic
+    from ptt_dist.kernels.cpu.backend import fastest_exact_arithmetic
     from ptt_dist.kernels.cpu.product import TILE_ROWS
     from ptt_dist.kernels.cpu.simd import LANES
 
-    word = WORDS[fastest_exact_arithmetic()]
+    word = torch.int32 if fastest_exact_arithmetic() == "int16" else torch.float32
     depth = -(-size.depth // 2) if word == torch.int32 else size.depth
     left = torch.ones(_padded(size.rows, TILE_ROWS), depth, dtype=word).numpy()
     packed = torch.ones(-(-size.columns // LANES), depth, LANES, dtype=word).numpy()
