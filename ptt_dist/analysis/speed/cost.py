@@ -126,8 +126,9 @@ class CostModel:
             terms = np.array([_terms(load, device, part) for load, _ in points]) / totals[:, None]
             if len({load.shape.size for load, _ in points}) == 1:
                 terms[:, 2] = 0  # One size cannot tell the constant from the cost per parameter.
-            if len(points) == 1 and terms[0, 0]:
-                terms[:, 1] = 0
+                # With so little to go on, noise must not pass the largest cost off as fixed.
+                if part == "sweeps" or (len(points) == 1 and terms[0, 0]):
+                    terms[:, 1] = 0
             scale = np.where(terms.any(0), terms.max(0), 1)
             shares = np.array([parts[part] for _, parts in points]) / totals
             coefficients[part] = (nnls(terms / scale, shares)[0] / scale).tolist()
