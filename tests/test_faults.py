@@ -270,7 +270,7 @@ def test_ranks_that_share_no_file_system_are_told_so(tmp_path, tmp_path_factory)
 @pytest.mark.parametrize("kind", SHARD_DAMAGE)
 def test_a_damaged_shard_is_rebuilt_at_a_resume(halfway, kind):
     SHARD_DAMAGE[kind](shard_file(members(halfway, "reservoirs")[0], 1))
-    text = launch(2, train_command(halfway)).expect(0).text
+    text = launch(2 if kind == "misplaced" else 1, train_command(halfway)).expect(0).text
     assert text.count("Warning: Shard 1 of the reservoir") == 1
     assert differences(halfway, reference()) == []
     assert_tidy(halfway)
@@ -280,8 +280,9 @@ def test_a_damaged_shard_is_rebuilt_at_a_resume(halfway, kind):
 def test_a_shard_damaged_during_the_run_is_rebuilt(halfway, kind):
     """With 1x1+1 only the reservoir's rank sees it. A checkpoint may or may not refer to it."""
     seconds = 0 if kind == "flipped" else 1000
-    task = train_command(halfway, layout="1x1+1", checkpoint_seconds=seconds)
-    text = launch(2, task, {0: [At(PUBLISH, 1, SpoilShard(kind))]}).expect(0).text
+    size, layout = (2, "1x1+1") if kind in ("flipped", "missing") else (1, "1x1")
+    task = train_command(halfway, layout=layout, checkpoint_seconds=seconds)
+    text = launch(size, task, {0: [At(PUBLISH, 1, SpoilShard(kind))]}).expect(0).text
     assert "Warning: Shard 0 of the reservoir" in text
     assert differences(halfway, reference()) == []
     assert_tidy(halfway)

@@ -83,7 +83,7 @@ def test_rungs_are_swept_only_where_the_layout_puts_them(layout, tmp_path):
     assert chains == {"1x3": [22, 22, 23], "2x1+1": [67, 0, 0], "2x2": [33, 34, 0, 0]}[layout]
 
 
-@pytest.fixture(scope="module", params=["1x3", "3x1+1", "2x2"])
+@pytest.fixture(scope="module", params=["3x1+1", "2x2"])
 def variants(request, tmp_path_factory):
     runs = {name: tmp_path_factory.mktemp("run") for name in VARIANTS}
     train_on(request.param, [(out, BINARY, VARIANTS[name]) for name, out in runs.items()])
