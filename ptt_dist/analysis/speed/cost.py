@@ -98,7 +98,7 @@ class Load:
             "gradient": (2 * self.batch / layout.size + mine) * fields,
             "optimiser": 0,
             "step": mine * fields,
-            "reservoir": self.build_sweeps / layout.size * sweep,
+            "reservoir": (self.build_sweeps / layout.size + self.swap_rounds * mine) * sweep,
             "broadcast": hops * (message + 4 * self.shape.size * byte),
             "waiting": hops * (3 * message + self._reduced_bytes * byte) + swapping,
             "other": self.swap_rounds * mine * fields,

@@ -34,7 +34,7 @@ from ptt_dist.training.settings import Settings, gather_settings
 CALIBRATION = {"cpu": (4e6, 2e10), "cuda": (5e7, 2e12)}
 CALIBRATION_ROWS, FEWEST_COLUMNS = 2000, 128
 WINDOW = Window(warm=2, updates=24, seconds=1.5)
-BUILD_WARM_UP, BUILD_SPACING = 64, 6  # Typical rounds; a run measures how many it needs.
+BUILD_WARM_UP, BUILD_SPACING = 100, 7  # Typical rounds; a run measures how many it needs.
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,8 @@ def _build_seconds(model: CostModel, load: Load, settings: Settings) -> float:
     parts = model.predict(Load(load.shape, layout, chains, 0, 1, 1, 2 * chains))
     idle = model.predict(Load(load.shape, layout, 0, 0, 0, 1, 0))  # No new model is prepared.
     rounds = BUILD_WARM_UP + BUILD_SPACING * math.ceil(whole_chunks(settings.reservoir) / chains)
-    return rounds * sum(parts[part] - idle[part] for part in ("sweeps", "swaps", "other"))
+    busy = "sweeps", "swaps", "reservoir", "other"
+    return rounds * sum(parts[part] - idle[part] for part in busy)
 
 
 def _disk(shape: Shape, rows: int, settings: Settings, rungs: int) -> int:
