@@ -32,6 +32,14 @@ def integer_product(bits: Tensor, integers: Tensor) -> Tensor:
     return total
 
 
+def one_hot(states: Tensor, visible_shape: tuple[int, ...]) -> Tensor:
+    """float32 (chains, units). Binary states are their own units."""
+    if len(visible_shape) == 1:
+        return states.float()
+    letters = torch.arange(visible_shape[1], device=states.device)
+    return (states[:, :, None] == letters).flatten(1).float()
+
+
 class ReferenceMachine(Machine):
     def __init__(self, weights: Tensor, visible_bias: Tensor, hidden_bias: Tensor) -> None:
         step = rounding_step(weights)
@@ -42,7 +50,7 @@ class ReferenceMachine(Machine):
         self.hidden_bias = hidden_bias.double()
 
     def evaluate(self, states: Tensor) -> tuple[Tensor, Tensor]:
-        units = self._units(states)
+        units = one_hot(states, self.visible_shape)
         fields = integer_product(units, self.integers)
         hidden_part = softplus(self._hidden_logits(fields), threshold=40).sum(1)
         energy = -(units.double() @ self.visible_bias) - hidden_part
@@ -57,7 +65,7 @@ class ReferenceMachine(Machine):
             means = self._hidden_logits(fields).sigmoid()
             hidden = uniform(2 * index, means.shape[1]) < means
             states.copy_(self._draw_visible(hidden, uniform(2 * index + 1, states.shape[1])))
-            fields.copy_(integer_product(self._units(states), self.integers))
+            fields.copy_(integer_product(one_hot(states, self.visible_shape), self.integers))
         return self.evaluate(states)[1]
 
     def offer_flip(self, fields: Tensor, unit: int, key: int, first: int) -> None:
@@ -80,16 +88,10 @@ class ReferenceMachine(Machine):
         return energy - (gain / ENERGY_GRID).round() * ENERGY_GRID
 
     def add_statistics(self, states: Tensor, fields: Tensor, sign: int, sums: Tensor) -> None:
-        units = self._units(states)
+        units = one_hot(states, self.visible_shape)
         means = (self._hidden_logits(fields).sigmoid() * MEAN_SCALE).round().float()
         pairs = integer_product(units.T, means).flatten()
         sums += sign * torch.cat([pairs, units.int().sum(0) * MEAN_SCALE, means.int().sum(0)]).int()
-
-    def _units(self, states: Tensor) -> Tensor:
-        if len(self.visible_shape) == 1:
-            return states.float()
-        letters = torch.arange(self.visible_shape[1], device=states.device)
-        return (states[:, :, None] == letters).flatten(1).float()
 
     def _hidden_logits(self, fields: Tensor) -> Tensor:
         return fields[:, : len(self.hidden_bias)].double() * self.step + self.hidden_bias

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ptt_dist.kernels.interface import Kernels, Machine, round_weights
+from ptt_dist.kernels.reference import one_hot
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,17 @@ class Rbm:
         model = Rbm(self.shape, self.values.clone())
         model.weights.copy_(round_weights(self.weights))
         return model
+
+    def towards(self, other: "Rbm", fraction: float) -> "Rbm":
+        """The model `fraction` of the way to `other`, with the same bits on every rank."""
+        return Rbm(self.shape, self.values * (1 - fraction) + other.values * fraction)
+
+    def hidden_means(self, rows: NDArray[np.uint8]) -> Tensor:
+        """⟨h⟩ given each row, in plain float32: for summaries, not for sampling."""
+        weights, _, hidden_bias = self.shape.split(self.values)
+        blocks = torch.tensor(rows, device=weights.device).split(256)
+        inputs = [one_hot(block, self.shape.visible) @ weights for block in blocks]
+        return (torch.cat(inputs) + hidden_bias).sigmoid_()
 
     def prepare(self, kernels: Kernels) -> Machine:
         model = self.to(kernels.device)

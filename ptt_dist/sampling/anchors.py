@@ -13,7 +13,6 @@ from functools import cached_property
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from ptt_dist.kernels.counters import chain_uniforms, derive
 from ptt_dist.kernels.interface import Kernels, Mixture
@@ -27,22 +26,13 @@ POOL_ROWS = 16_384
 _DISTINCT = 0.25  # The squared distance in hidden means under which two anchors are one.
 
 
-def _one_hot(rows: Tensor, shape: Shape) -> Tensor:
-    if shape.is_binary:
-        return rows.float()
-    return (
-        (rows[:, :, None] == torch.arange(shape.visible[1], device=rows.device)).float().flatten(1)
-    )
-
-
 def find_anchors(model: Rbm, rows: NDArray[np.uint8], count: int, key: int) -> NDArray[np.int16]:
     """Up to `count` mean-field states, (anchors, hidden), as far apart as can be."""
     shape = model.shape
     weights, visible_bias, hidden_bias = shape.split(model.values)
     chosen = np.unique((chain_uniforms(key, 0, CANDIDATES).numpy() * len(rows)).astype(np.int64))
     relaxed = []
-    for block in torch.tensor(rows[chosen], device=weights.device).split(128):
-        means = torch.addmm(hidden_bias, _one_hot(block, shape), weights).sigmoid_()
+    for means in model.hidden_means(rows[chosen]).split(128):
         for _ in range(RELAXATIONS):
             logits = torch.addmm(visible_bias, means, weights.T).view(-1, *shape.visible)
             units = logits.sigmoid_() if shape.is_binary else logits.softmax(2).flatten(1)

@@ -1,0 +1,135 @@
+"""Annealed importance sampling (AIS) from several starts, each of which may find other modes.
+
+A start is a model without weights. Each run is an unbiased estimate of Z within any region, but a
+useful one only where its particles go. So the space is cut into one region per start, and each
+region averages the runs by how well they covered it in a pilot. Because the pilot is independent,
+the sum stays unbiased: it can miss mass, but exceeds Z by d nats with a chance under e^−d.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.special import logsumexp
+
+from ptt_dist.kernels.counters import derive
+from ptt_dist.model.exact import independent_log_z
+from ptt_dist.model.rbm import Rbm, Shape
+from ptt_dist.sampling.estimate import Floats
+from ptt_dist.sampling.team import Team
+
+SWEEPS_PER_STEP = 1.5  # A step is a sweep and one more product.
+
+
+@dataclass(frozen=True, eq=False)
+class Start:
+    name: str
+    visible_bias: NDArray[np.float32]  # (units,)
+    hidden_bias: NDArray[np.float32]
+
+    def model(self, shape: Shape) -> Rbm:
+        model = Rbm(shape, torch.zeros(shape.size))
+        _, visible, hidden = shape.split(model.values)
+        visible.copy_(torch.from_numpy(self.visible_bias))
+        hidden.copy_(torch.from_numpy(self.hidden_bias))
+        return model
+
+
+@dataclass(frozen=True, eq=False)
+class Particles:
+    states: NDArray[np.uint8]
+    log_weights: Floats  # Within one run, the mean weight estimates Z.
+    runs: NDArray[np.int64]  # The start that each comes from.
+
+
+def _anneal_one(
+    team: Team, start: Rbm, model: Rbm, count: int, steps: int, key: int
+) -> tuple[torch.Tensor, torch.Tensor]:
+    log_weights = team.zeros(count) + independent_log_z(start)
+    start, states = start.to(team.world.device), team.zeros(count, model.shape.sites, dtype=torch.uint8)
+    for step in range(steps + 1):
+        if team.world.stop.reason:  # The other ranks learn of it, and nothing here is used.
+            break
+        # Steps shorten towards the model, where the weights make the gaps widest.
+        fraction = math.sin(step / steps * math.pi / 2) / 2 + step / steps / 2
+        machine = (model if step == steps else start.towards(model, fraction)).prepare(team.kernels)
+        fields, energy = machine.evaluate(states)
+        if step:
+            log_weights -= energy
+        if step < steps:
+            log_weights += machine.sweep(states, fields, derive(key, step), 0, 1)
+    team.world.meter.counts["audit_sweeps"] += count * steps
+    return states, log_weights
+
+
+def anneal(
+    team: Team, model: Rbm, starts: Sequence[Start], counts: Sequence[int], steps: int, key: int
+) -> Particles:
+    """Run `counts[j]` particles from start j. Whole runs are dealt to the ranks, longest first."""
+    ends, loads = np.cumsum(counts), [0] * team.world.size
+    states = team.zeros(ends[-1], model.shape.sites, dtype=torch.uint8)
+    log_weights, model = team.zeros(ends[-1]), model.to(team.world.device)
+    for run in sorted(np.flatnonzero(counts).tolist(), key=lambda run: -counts[run]):
+        rank = loads.index(min(loads))
+        loads[rank] += counts[run]
+        if rank == team.world.rank:
+            start, span = starts[run].model(model.shape), slice(ends[run] - counts[run], ends[run])
+            found = _anneal_one(team, start, model, counts[run], steps, derive(key, run))
+            states[span], log_weights[span] = found
+    team.world.add_up(states)
+    gathered = team.world.combine(log_weights)
+    team.stop_if_agreed()
+    return Particles(states.cpu().numpy(), gathered, np.repeat(np.arange(len(counts)), counts))
+
+
+def _regions(model: Rbm, starts: Sequence[Start], particles: Particles) -> NDArray[np.int64]:
+    centres = torch.from_numpy(np.stack([start.hidden_bias for start in starts])).sigmoid()
+    return torch.cdist(model.hidden_means(particles.states).cpu(), centres).argmin(1).numpy()
+
+
+def coverage(model: Rbm, starts: Sequence[Start], pilot: Particles) -> Floats:
+    """(runs, regions): the effective samples that each of a run's particles gave a region."""
+    regions, table = _regions(model, starts, pilot), np.zeros((len(starts), len(starts)))
+    for run, region in set(zip(pilot.runs.tolist(), regions.tolist(), strict=True)):
+        here = pilot.log_weights[(pilot.runs == run) & (regions == region)]
+        effective = np.exp(2 * logsumexp(here) - logsumexp(2 * here))
+        table[run, region] = effective / (pilot.runs == run).sum()
+    return table + 1e-6  # A region that nothing reached is shared evenly.
+
+
+@dataclass(frozen=True, eq=False)
+class Weighted:
+    """Particles as one weighted sample of the model."""
+
+    particles: Particles
+    log_z: float
+    weights: Floats  # They add up to 1.
+
+    @classmethod
+    def combine(
+        cls, model: Rbm, starts: Sequence[Start], particles: Particles, covered: Floats
+    ) -> "Weighted":
+        counts = np.bincount(particles.runs, minlength=len(starts))
+        per_particle = covered / (covered * counts[:, None]).sum(0)
+        parts = per_particle[particles.runs, _regions(model, starts, particles)]
+        terms = particles.log_weights + np.log(parts)
+        log_z = float(logsumexp(terms))
+        return cls(particles, log_z, np.exp(terms - log_z))
+
+    def _spread(self, terms: Floats) -> float:
+        """The standard error of a sum over particles, which are independent within each run."""
+        runs = self.particles.runs
+        means = np.bincount(runs, terms) / np.bincount(runs).clip(min=1)
+        return float(np.sqrt(np.square(terms - means[runs]).sum()))
+
+    @property
+    def error(self) -> float:
+        return self._spread(self.weights)
+
+    def share(self, chosen: NDArray[np.bool_]) -> tuple[float, float]:
+        """The model's mass on the chosen particles' part of the space, and its standard error."""
+        share = float(self.weights[chosen].sum())
+        return share, self._spread(self.weights * (chosen - share))
