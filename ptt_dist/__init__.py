@@ -9,17 +9,41 @@ from typing import TYPE_CHECKING, Any
 from ptt_dist.errors import InputError, PttError, Stopped
 
 if TYPE_CHECKING:
-    from ptt_dist.analysis.run import Evaluation, Run
+    from ptt_dist.analysis.auditing import audit
+    from ptt_dist.analysis.compare import compare
+    from ptt_dist.analysis.drawing import Samples
+    from ptt_dist.analysis.evaluation import Evaluation
+    from ptt_dist.analysis.importing import import_model
+    from ptt_dist.analysis.run import Run
     from ptt_dist.api import train
+    from ptt_dist.sampling.verdict import Audit
     from ptt_dist.training.loop import Progress
 
-__all__ = ["Evaluation", "InputError", "Progress", "PttError", "Run", "Stopped", "train"]
+__all__ = [
+    "Audit",
+    "Evaluation",
+    "InputError",
+    "Progress",
+    "PttError",
+    "Run",
+    "Samples",
+    "Stopped",
+    "audit",
+    "compare",
+    "import_model",
+    "train",
+]
 
 # Loaded on first use, so that `--help` does not wait for torch.
 _HOMES = {
-    "Evaluation": "analysis.run",
+    "Audit": "sampling.verdict",
+    "Evaluation": "analysis.evaluation",
     "Progress": "training.loop",
     "Run": "analysis.run",
+    "Samples": "analysis.drawing",
+    "audit": "analysis.auditing",
+    "compare": "analysis.compare",
+    "import_model": "analysis.importing",
     "train": "api",
 }
 

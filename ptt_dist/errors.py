@@ -25,3 +25,9 @@ class RankFailure(PttError):
 
 class DamagedRun(PttError):
     """A file of the run folder is missing or fails its checksum."""
+
+
+class Unreliable(PttError):
+    """Training gave up on a ladder that would not hold. The run's verdict says the same."""
+
+    exit_status = 3

@@ -30,7 +30,7 @@ def test_ptt_learns_the_subfamilies_and_their_shares(alphabet, tmp_path):
     run = ptt_dist.train(family.table.rows, tmp_path, **options)
     result = run.evaluate()
     assert_log_z_is_right(result)
-    assert (result.updates, result.rows, result.verdict) == (800, 200, "unaudited")
+    assert (result.updates, result.rows, result.verdict) == (800, 200, "consistent")
     assert len(events(run, "rung")) == result.rungs - 3 >= 1
     samples = Enumeration(Rbm.from_arrays(run.parameters())).sample(10_000, 0)
     shares = np.bincount(family.assign(samples), minlength=3) / 10_000
@@ -80,7 +80,7 @@ def test_pcd_learns_but_claims_no_log_z(tmp_path):
     ids=str,
 )
 def test_other_ways_to_the_same_log_z(options, tmp_path):
-    settings = {**QUICK, "updates": 120, "shrink": 0, "chains": 128, "reservoir": 2048, **options}
+    settings = {**QUICK, "updates": 200, "shrink": 0, "chains": 128, "reservoir": 2048, **options}
     run = ptt_dist.train("builtin:family,rows=500,columns=24", tmp_path, **settings)
     assert_log_z_is_right(run.evaluate())
     assert bool(events(run, "rung")) == (options.get("live_rungs") != "all")

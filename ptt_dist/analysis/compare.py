@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from ptt_dist.analysis.partition import known_partition
+from ptt_dist.analysis.saved import SavedModel
 from ptt_dist.errors import InputError, PttError
 from ptt_dist.storage.folder import RunFolder
 
 TIE_ERRORS = 2  # A difference of at most so many of its standard errors decides nothing.
-State = Literal["unfinished", "failed", "unreadable", "unscored"]
+State = Literal["unfinished", "failed", "unreadable", "unscored", "unreliable"]
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class RankedRun:
     hidden: int
     updates: int
     seed: int
+    verdict: str
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,7 @@ class _Scored:
     run: str
     log_likelihood: float
     error: float
-    settings: dict[str, int]
+    settings: dict[str, Any]
     data_key: Hashable
     data: str
 
@@ -81,17 +84,25 @@ def _read(run: str) -> _Scored | UnrankedRun:
     settings = description["settings"]
     if not folder.has_checkpoint:
         return _unfinished(run, folder.status(), 0, settings["updates"])
-    saved = folder.checkpoint("counters", "last")
-    update, score = saved["counters"]["update"], saved["last"]["score"]
-    if not saved["counters"]["finished"] or update != settings["updates"]:
-        return _unfinished(run, folder.status(), update, settings["updates"])
-    if score["log_z"] is None:
-        return UnrankedRun(run, "unscored", f"--method {settings['method']} estimates no log Z.")
-    if score["test_log_likelihood"] is None:
+    saved = SavedModel.load(folder)
+    if not saved.finished:
+        return _unfinished(run, folder.status(), saved.score.update, settings["updates"])
+    partition = known_partition(saved)
+    if not description["test_rows"]:
         return UnrankedRun(run, "unscored", "It has no held-out rows; use --test or --holdout.")
+    if not partition or partition.error is None or partition.test_log_likelihood is None:
+        advice = f"--method {saved.method} estimates no log Z; `ptt-dist evaluate` builds a ladder."
+        return UnrankedRun(run, "unscored", (partition and partition.failure) or advice)
+    if (audit := saved.audit) and audit.verdict == "unreliable":
+        return UnrankedRun(run, "unreliable", " ".join(audit.reasons))
     shown = {name: settings[name] for name in ("hidden", "updates", "seed")}
-    figures = score["test_log_likelihood"], score["log_z_error"]
-    return _Scored(run, *figures, shown, *_data_of(description))
+    return _Scored(
+        run,
+        partition.test_log_likelihood,
+        partition.error,
+        {**shown, "verdict": saved.verdict},
+        *_data_of(description),
+    )
 
 
 def _entry(run: str) -> _Scored | UnrankedRun:

@@ -3,6 +3,7 @@
 import json
 import logging
 import sys
+import textwrap
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,7 +16,8 @@ from rich.progress import Progress as Bar
 from rich.table import Table
 
 if TYPE_CHECKING:
-    from ptt_dist.analysis.run import Evaluation
+    from ptt_dist.analysis.evaluation import Evaluation
+    from ptt_dist.sampling.verdict import Audit
     from ptt_dist.training.loop import Progress
 
 LINE_SECONDS = 10  # Between progress lines, off a terminal.
@@ -70,13 +72,37 @@ def print_evaluation(result: "Evaluation") -> None:
         "rungs": f"{result.rungs}",
         "log Z": with_error(result.log_z, result.log_z_error),
         "log-likelihood": with_error(result.log_likelihood, result.log_z_error)
-        + f" (nats per row, on {result.rows:,} {result.evaluated_on} rows)",
+        + f" ({result.verdict}; nats per row, on {result.rows:,} {result.evaluated_on} rows)",
     }
     if result.exact_log_z is not None:
         lines["exact log Z"] = f"{result.exact_log_z:.2f}"
         lines["exact log-likelihood"] = f"{result.exact_log_likelihood:.2f}"
-    for name, text in {**lines, "verdict": result.verdict}.items():
+    _print_judged(lines, result.verdict, result.reasons, result.remedy)
+
+
+def _print_judged(
+    lines: dict[str, str], verdict: str, reasons: list[str], remedy: str | None
+) -> None:
+    for name, text in {**lines, "verdict": verdict}.items():
         print(f"{name:<22}{text}")
+    for sentence in filter(None, (*reasons, remedy)):
+        print(
+            textwrap.fill(printable(sentence), 96, initial_indent="  - ", subsequent_indent="    ")
+        )
+
+
+def print_audit(audit: "Audit") -> None:
+    shares = audit.evidence["shares"]
+    sets = {name: shares[name] for name in ("data", "chains", "drifted") if shares[name]}
+    rows = (
+        [str(k + 1), f"{share:.3f} ± {error:.3f}", *(f"{each[k]:.3f}" for each in sets.values())]
+        for k, (share, error) in enumerate(
+            zip(shares["model"], shares["model_errors"], strict=True)
+        )
+    )
+    print_table(("cluster", "model", *sets), rows)
+    lines = {"log Z by annealing": with_error(audit.log_z, audit.log_z_error)}
+    _print_judged(lines, audit.verdict, audit.reasons, audit.remedy)
 
 
 def _figures(progress: "Progress") -> str:

@@ -16,7 +16,8 @@ from ptt_dist.parallel.stop import STOP_SIGNALS, stop_on_signals
 if TYPE_CHECKING:
     import typer
 
-COLLECTIVE = ("train", "train-task")  # Under a launcher, rank 0 runs any other command alone.
+# Under a launcher, rank 0 runs any other command alone.
+COLLECTIVE = ("train", "train-task", "audit", "sample", "import")
 HELP_FLAGS = ("-h", "--help")
 INTERRUPTED = 128 + signal.SIGINT
 
@@ -24,7 +25,7 @@ INTERRUPTED = 128 + signal.SIGINT
 def build_app() -> "typer.Typer":
     import typer
 
-    from ptt_dist.cli import runs, speed, studies
+    from ptt_dist.cli import runs, speed, studies, trust
 
     app = typer.Typer(
         add_completion=False,
@@ -52,8 +53,8 @@ def build_app() -> "typer.Typer":
     def program(version: bool = flag) -> None:
         """Train Restricted Boltzmann Machines by Parallel Trajectory Tempering."""
 
-    for command in (*runs.COMMANDS, *studies.COMMANDS, *speed.COMMANDS):
-        app.command()(command)
+    for command in (*runs.COMMANDS, *trust.COMMANDS, *studies.COMMANDS, *speed.COMMANDS):
+        app.command(command.__name__.rstrip("_").replace("_", "-"))(command)
     return app
 
 

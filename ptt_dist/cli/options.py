@@ -22,6 +22,9 @@ Data = Annotated[
 Test = Annotated[str | None, typer.Option(metavar="FILE", help="Held-out rows.")]
 Best = Annotated[bool, typer.Option("--best", help="Use the best model on the held-out rows.")]
 Force = Annotated[bool, typer.Option("--force", help="Replace output that exists.")]
+Seed = Annotated[int, typer.Option(metavar="N", help="Decides every random number.")]
+Device = Annotated[str | None, typer.Option(metavar="auto|cpu|cuda", help="Default: auto.")]
+Threads = Annotated[int | None, typer.Option(metavar="N", help="Threads per rank.")]
 Config = Annotated[Path | None, typer.Option(metavar="FILE.toml", help="Settings; flags override.")]
 
 # The settings that have a flag of their own. All go through `Settings`, the one place that checks.
@@ -39,7 +42,7 @@ FLAGS = {
     "rounds": "N",
     "sweeps": "N",
     "weights": "none",
-    "audit": "off",
+    "audit": "on|off",
     "checkpoint_seconds": "X",
     "time_limit": "HH:MM:SS",
     "layout": "RxS[+1]",

@@ -8,16 +8,30 @@ import typer
 
 import ptt_dist
 from ptt_dist.cli import display, options
+from ptt_dist.errors import Unreliable
 from ptt_dist.parallel.launcher import detect_launch
 from ptt_dist.parallel.stop import stop_on_signals
 from ptt_dist.training.settings import gather_settings
 
 
-def _show(result: "ptt_dist.Evaluation", as_json: bool) -> None:
+def show_evaluation(result: "ptt_dist.Evaluation", as_json: bool) -> None:
     if as_json:
         display.print_json(asdict(result))
     else:
         display.print_evaluation(result)
+
+
+def end_with(verdict: str) -> None:
+    if verdict == "unreliable":
+        raise typer.Exit(Unreliable.exit_status)
+
+
+def conclude(run: "ptt_dist.Run", as_json: bool, **resources: Any) -> None:
+    """After a job on all ranks: rank 0 prints the figures, and every rank exits by the verdict."""
+    if detect_launch().rank == 0:
+        result = run.evaluate(ladder="saved", **resources)
+        show_evaluation(result, as_json)
+    end_with(run.verdict)
 
 
 @options.with_setting_flags
@@ -32,21 +46,40 @@ def train(
 ) -> None:
     """Train a model. The same command resumes it, and a larger --updates extends it."""
     with stop_on_signals():  # From now on, as torch takes seconds to load.
-        gather_settings(config, settings)  # A typing error need not wait for it.
+        _, resources = gather_settings(config, settings)  # A typing error need not wait for it.
         with display.progress_display() as progress:
             run = ptt_dist.train(data, out, test=test, config=config, progress=progress, **settings)
-        if detect_launch().rank == 0:
-            _show(run.evaluate(), as_json)
+        conclude(
+            run,
+            as_json,
+            device=resources.device,
+            threads=resources.threads,
+            kernels=resources.kernels,
+        )
 
 
 def evaluate(
     run: options.RunPath,
     test: options.Test = None,
     best: options.Best = False,
+    ladder: Annotated[
+        str,
+        typer.Option(
+            metavar="auto|saved|whole",
+            help="auto builds a ladder if the run has none; whole measures log Z again through "
+            "all rungs, without reservoirs.",
+        ),
+    ] = "auto",
+    device: options.Device = None,
+    threads: options.Threads = None,
     as_json: options.Json = False,
 ) -> None:
     """Print log Z and the likelihood of --test, else of the held-out, else the training rows."""
-    _show(ptt_dist.Run(run).evaluate(test, best=best), as_json)
+    result = ptt_dist.Run(run).evaluate(
+        test, best=best, ladder=ladder, device=device, threads=threads
+    )
+    show_evaluation(result, as_json)
+    end_with(result.verdict)
 
 
 def export(

@@ -23,12 +23,34 @@ def _ranked_row(run: "RankedRun") -> list[str]:
     likelihood = display.with_error(run.log_likelihood, run.error)
     behind = f"{run.behind_best:.3f}" if run.rank > 1 else ""
     return list(
-        map(str, (run.rank, run.run, run.hidden, run.updates, run.seed, likelihood, behind, ties))
+        map(
+            str,
+            (
+                run.rank,
+                run.run,
+                run.hidden,
+                run.updates,
+                run.seed,
+                likelihood,
+                run.verdict,
+                behind,
+                ties,
+            ),
+        )
     )
 
 
 def _print_comparison(comparison: "Comparison") -> None:
-    headings = "rank", "run", "hidden", "updates", "seed", "held-out likelihood", "behind"
+    headings = (
+        "rank",
+        "run",
+        "hidden",
+        "updates",
+        "seed",
+        "held-out likelihood",
+        "verdict",
+        "behind",
+    )
     for index, ranking in enumerate(comparison.rankings):
         print("\n" * (index > 0) + display.printable(ranking.data))
         display.print_table((*headings, "within error of"), map(_ranked_row, ranking.runs))

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
+from threadpoolctl import threadpool_limits
 
 from ptt_dist.data.alphabet import Alphabet
 from ptt_dist.data.table import row_blocks
@@ -67,6 +68,7 @@ def project(rows: np.ndarray, alphabet: Alphabet, directions: np.ndarray) -> np.
     return points
 
 
+@threadpool_limits.wrap(1)  # Launchers set BLAS's threads, which would change the last bits.
 def principal_directions(
     rows: np.ndarray, alphabet: Alphabet, count: int, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:

@@ -91,7 +91,7 @@ class Anchors:
 
     def draw(
         self, key: int, chains: slice
-    ) -> tuple[NDArray[np.intp], NDArray[np.int64], NDArray[np.uint8]]:
+    ) -> tuple[NDArray[np.integer], ...]:
         """Which of `chains` draw from an anchor, the numbers of their rows, and the rows."""
         uniform = chain_uniforms(derive(self._key, key), chains.start, chains.stop - chains.start)
         scaled = uniform.numpy() / SHARE

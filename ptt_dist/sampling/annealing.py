@@ -49,7 +49,10 @@ def _anneal_one(
     team: Team, start: Rbm, model: Rbm, count: int, steps: int, key: int
 ) -> tuple[torch.Tensor, torch.Tensor]:
     log_weights = team.zeros(count) + independent_log_z(start)
-    start, states = start.to(team.world.device), team.zeros(count, model.shape.sites, dtype=torch.uint8)
+    start, states = (
+        start.to(team.world.device),
+        team.zeros(count, model.shape.sites, dtype=torch.uint8),
+    )
     for step in range(steps + 1):
         if team.world.stop.reason:  # The other ranks learn of it, and nothing here is used.
             break

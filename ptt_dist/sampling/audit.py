@@ -1,18 +1,26 @@
 """The audit: evidence about a model's log Z and cluster shares that owes nothing to its ladder."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from functools import partial
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import logsumexp
-from threadpoolctl import threadpool_limits
 
 from ptt_dist.data.alphabet import Alphabet
 from ptt_dist.data.clusters import Clusters, find_clusters
 from ptt_dist.kernels.counters import derive, permutation
 from ptt_dist.model.rbm import Rbm
-from ptt_dist.sampling.annealing import SWEEPS_PER_STEP, Particles, Start, Weighted, anneal, coverage
+from ptt_dist.sampling.annealing import (
+    SWEEPS_PER_STEP,
+    Particles,
+    Start,
+    Weighted,
+    anneal,
+    coverage,
+)
 from ptt_dist.sampling.estimate import Floats
 from ptt_dist.sampling.ladder import Ladder, Population
 from ptt_dist.sampling.starts import choose_starts
@@ -30,6 +38,7 @@ class Claim:
     log_z: float | None
     error: float = 0.0
     chains: NDArray[np.uint8] | None = None  # That are said to be in equilibrium.
+    mixing: Mapping[str, Any] | None = None  # Of the ladder that the claim comes from.
 
 
 def _run_estimates(particles: Particles, runs: int) -> Floats:
@@ -43,16 +52,14 @@ class Auditor:
 
     def __init__(self, team: Team, data: NDArray[np.uint8], alphabet: Alphabet) -> None:
         self.team, self._data, self._alphabet = team, data, alphabet
-        self._found: Clusters | None = None
 
-    @property
+    @cached_property
     def _clusters(self) -> Clusters:
-        if self._found is None:
-            with threadpool_limits(1):  # Launchers set BLAS's threads, which change the last bits.
-                self._found = find_clusters(self._data, self._alphabet)
-        return self._found
+        return find_clusters(self._data, self._alphabet)
 
-    def _drift(self, model: Rbm, rows: NDArray[np.uint8], sweeps: int, key: int) -> NDArray[np.uint8]:
+    def _drift(
+        self, model: Rbm, rows: NDArray[np.uint8], sweeps: int, key: int
+    ) -> NDArray[np.uint8]:
         start = Population(rows, np.zeros(len(rows), np.int64))
         ladder = Ladder(self.team.flat(len(rows)), None, [(model, start)], len(rows), key)
         ladder.advance(sweeps)
@@ -80,11 +87,15 @@ class Auditor:
             for attempt in range(rounds):
                 covered, counts = world.on_root(partial(self._allocate, model, starts, pilot))
                 steps = max(2, int(0.8 * 3**attempt * sweeps / SWEEPS_PER_STEP / sum(counts)))
-                particles = anneal(self.team, model, starts, counts, steps, derive(key, _MAIN, attempt))
+                particles = anneal(
+                    self.team, model, starts, counts, steps, derive(key, _MAIN, attempt)
+                )
                 spent += SWEEPS_PER_STEP * steps * sum(counts)
                 figures = {"sweeps": int(spent), "steps": steps, "drift_sweeps": drift_sweeps}
                 weigh = partial(Weighted.combine, model, starts, particles, covered)
-                audit = world.on_root(partial(self._conclude, weigh, starts, claim, rows, drifted, figures))
+                audit = world.on_root(
+                    partial(self._conclude, weigh, starts, claim, rows, drifted, figures)
+                )
                 if audit.verdict != "inconclusive" or claim.log_z is None:
                     break
         return audit
@@ -110,7 +121,9 @@ class Auditor:
     ) -> Audit:
         clusters, sample = self._clusters, weigh()
         labels = clusters.assign(sample.particles.states)
-        model, errors = zip(*(sample.share(labels == k) for k in range(clusters.count)), strict=True)
+        model, errors = zip(
+            *(sample.share(labels == k) for k in range(clusters.count)), strict=True
+        )
         shares = Shares(
             clusters.shares(self._data[:: max(1, len(self._data) // 20_000)]).tolist(),
             list(model),
@@ -119,13 +132,29 @@ class Auditor:
             None if claim.chains is None else clusters.shares(claim.chains).tolist(),
             0 if claim.chains is None else len(claim.chains),
         )
-        verdict, reasons, remedy = judge(sample.log_z, sample.error, claim.log_z, claim.error, shares)
+        verdict, reasons, remedy = judge(
+            sample.log_z, sample.error, claim.log_z, claim.error, shares
+        )
+        if mixing := claim.mixing:
+            reasons.append(
+                f"The ladder renewed its top chains every {mixing['age']:.0f} rounds, with "
+                f"{100 * mixing['round_trips']:.1f} round trips per chain in 100 rounds."
+            )
         runs = {}
         for run, start in enumerate(starts):
             if len(own := sample.particles.log_weights[sample.particles.runs == run]):
                 ratios = np.exp(own - logsumexp(own))
                 error = float(ratios.std() * np.sqrt(len(own)))
-                runs[start.name] = {"log_z": float(logsumexp(own) - np.log(len(own))), "error": error}
+                runs[start.name] = {
+                    "log_z": float(logsumexp(own) - np.log(len(own))),
+                    "error": error,
+                }
         moved = float((clusters.assign(rows) != clusters.assign(drifted)).mean())
-        evidence = {"shares": asdict(shares), "starts": runs, "changed_cluster": moved, **figures}
-        return Audit(verdict, sample.log_z, sample.error, claim.log_z, reasons, remedy, {**evidence})
+        evidence = {
+            "shares": asdict(shares),
+            "starts": runs,
+            "changed_cluster": moved,
+            "ladder": mixing,
+            **figures,
+        }
+        return Audit(verdict, sample.log_z, sample.error, claim.log_z, reasons, remedy, evidence)

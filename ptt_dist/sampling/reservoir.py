@@ -9,7 +9,14 @@ from torch import Tensor
 
 from ptt_dist.model.rbm import Rbm
 from ptt_dist.parallel.layout import share
-from ptt_dist.sampling.equilibrium import Link, Mixing, measure_links, require_overlap, thermalise
+from ptt_dist.sampling.equilibrium import (
+    REFRESH_SWEEPS,
+    Link,
+    Mixing,
+    measure_links,
+    require_overlap,
+    thermalise,
+)
 from ptt_dist.sampling.estimate import LINEAGES
 from ptt_dist.sampling.ladder import Ladder
 from ptt_dist.sampling.sources import BAND, Source
@@ -34,6 +41,7 @@ class Build:
     link: Link
     mixing: Mixing
     renumbered: bool
+    sweeps: int  # Of one chain: what the build cost.
 
 
 class ReservoirWriter:
@@ -107,7 +115,9 @@ def build_reservoir(team: Team, source: Source, model: Rbm, path: Path, plan: Bu
         require_overlap(link.acceptance, rows * mixing.spacing)
         writer.publish()
     team.world.meter.counts["reservoirs_built"] += 1
-    return Build(link, mixing, renumber)
+    return Build(
+        link, mixing, renumber, ladder.clock * chains * (sweeps + REFRESH_SWEEPS + plan.flips)
+    )
 
 
 def verify_reservoir(team: Team, path: Path) -> None:

@@ -48,6 +48,9 @@ def choose_starts(
     labels = clusters.assign(rows)
     return [
         _from_rows("independent sites", model, rows, clusters),
-        *(_from_rows(f"cluster {k + 1}", model, rows[labels == k], clusters) for k in np.unique(labels)),
+        *(
+            _from_rows(f"cluster {k + 1}", model, rows[labels == k], clusters)
+            for k in np.unique(labels)
+        ),
         *_heaviest_modes(model, np.concatenate([rows, drifted]), key),
     ]

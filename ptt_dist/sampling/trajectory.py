@@ -32,10 +32,12 @@ class Trajectory:
     def __init__(self, team: Team, folder: RunFolder, plan: BuildPlan, serials: list[int]) -> None:
         self.team, self.folder, self.plan, self.serials = team, folder, plan, serials
         self._saved_serial = serials[-1]
-        record = self._record(serials[-1])
+        self._stand_on(serials[-1], self._record(serials[-1]))
+
+    def _stand_on(self, serial: int, record: Record) -> None:
         self.update: int = record["update"]
         self.log_z = Estimate.from_record(record["log_z"])
-        self.source = self._source(serials[-1], record)
+        self.source = self._source(serial, record)
 
     @staticmethod
     def begin(folder: RunFolder, independent: Rbm) -> None:
@@ -77,15 +79,20 @@ class Trajectory:
         with world.meter.section("reservoir"):
             record["anchors"] = world.on_root(save)
         self.serials = [*self.serials, serial]
-        self.update, self.log_z, self.source = update, log_z, self._source(serial, record)
+        self._stand_on(serial, record)
         return build
+
+    def go_back(self, serial: int) -> None:
+        """Drop the rungs above `serial`. `repair` then brings back its reservoir."""
+        self.serials = self.serials[: self.serials.index(serial) + 1]
+        self._stand_on(serial, self._record(serial))
 
     def tidy(self) -> None:
         """On rank 0, when the checkpoint matches this state: drop what it does not refer to."""
         self._saved_serial = self.serials[-1]
         self.folder.tidy(self.serials)
 
-    def _damage(self, serial: int) -> DamagedReservoir | None:
+    def damage(self, serial: int) -> DamagedReservoir | None:
         try:
             if serial != FIRST:
                 verify_reservoir(self.team, self.folder.reservoir(serial))
@@ -93,18 +100,17 @@ class Trajectory:
             return damage
         return None
 
-    def repair(self) -> None:
+    def repair(self, expected: bool = False) -> None:
         """If the reservoir is damaged, draw it again through the rungs, to the same rows."""
-        if not (damage := self._damage(self.serials[-1])):
+        if not (damage := self.damage(self.serials[-1])):
             return
         world = self.team.world
         # An interrupted repair goes on from its last reservoir, or short jobs might never end it.
         stored = world.on_root(self.folder.reservoir_serials) & set(self.serials[:-1])
-        start = max(
-            (serial for serial in sorted(stored) if not self._damage(serial)), default=FIRST
-        )
+        start = max((serial for serial in sorted(stored) if not self.damage(serial)), default=FIRST)
         above = self.serials[self.serials.index(start) + 1 :]
-        log.warning("%s Rebuilding it through %d rung(s) of the ladder.", damage, len(above))
+        if not expected:
+            log.warning("%s Rebuilding it through %d rung(s) of the ladder.", damage, len(above))
         below = self._source(start, self._record(start))
         for serial in above:
             source = self._source(serial, self._record(serial))

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 Verdict = Literal["consistent", "unreliable", "inconclusive"]
 CONVICTING_GAP = 0.5  # Nats that annealing must find beyond the claim and three standard errors.
@@ -29,19 +29,21 @@ class Audit:
     """An independent check of a claimed log Z. `log_z` is the audit's own estimate."""
 
     verdict: Verdict
-    log_z: float
-    log_z_error: float
+    log_z: float | None
+    log_z_error: float | None
     claimed_log_z: float | None
     reasons: list[str]
     remedy: str | None
-    evidence: dict[str, object] = field(default_factory=dict)
+    evidence: dict[str, Any] = field(default_factory=dict)
 
 
 def _distance(first: list[float], second: list[float]) -> float:
     return sum(abs(a - b) for a, b in zip(first, second, strict=True)) / 2
 
 
-def _judge_log_z(found: float, error: float, claim: float, claim_error: float) -> tuple[Verdict, str]:
+def _judge_log_z(
+    found: float, error: float, claim: float, claim_error: float
+) -> tuple[Verdict, str]:
     gap, noise = found - claim, math.hypot(error, claim_error)
     figures = f"Annealing gives log Z = {found:.2f} ± {error:.2f}"
     if gap > CONVICTING_GAP + 3 * noise:
@@ -50,7 +52,10 @@ def _judge_log_z(found: float, error: float, claim: float, claim_error: float) -
             f"the claim misses, so its likelihoods are too good by at least that much."
         )
     if not noise <= MAX_ERROR:
-        return "inconclusive", f"{figures}: too imprecise to test the claimed {claim:.2f} ± {claim_error:.2f}."
+        return (
+            "inconclusive",
+            f"{figures}: too imprecise to test the claimed {claim:.2f} ± {claim_error:.2f}.",
+        )
     if gap + 2 * noise > CLEARING_GAP:
         return "inconclusive", f"{figures}: the claimed {claim:.2f} may be a nat or more too low."
     if -gap > CLEARING_GAP + 2 * noise:

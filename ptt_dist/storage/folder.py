@@ -15,7 +15,7 @@ from ptt_dist.storage.lock import Lease, exclusive
 from ptt_dist.storage.records import Record, read_record, reading, sealed, unsealed, write_record
 
 FORMAT_VERSION = 1
-_GROUPS = ("data", "rungs", "reservoirs", "checkpoints")
+_GROUPS = ("data", "rungs", "reservoirs", "checkpoints", "snapshots", "findings")
 
 
 def _numbered(folder: Path) -> list[Path]:
@@ -39,6 +39,16 @@ class RunFolder:
 
     def reservoir(self, serial: int) -> Path:
         return self.path / "reservoirs" / f"{serial:010d}"
+
+    def snapshot(self, update: int) -> Path:
+        return self.path / "snapshots" / f"{update:010d}"
+
+    def snapshots_before(self, update: int) -> list[Path]:
+        return [path for path in _numbered(self.path / "snapshots") if int(path.name) < update]
+
+    def finding(self, kind: str, model_checksum: int) -> Path:
+        """What was learned about one model after its training."""
+        return self.path / "findings" / f"{kind}-{model_checksum:08x}"
 
     @property
     def is_run(self) -> bool:

@@ -3,11 +3,13 @@
 import os
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ptt_dist.data.alphabet import BY_NAME, Alphabet
+from ptt_dist.data.builtin import PREFIX
 from ptt_dist.data.read import load_table
 from ptt_dist.data.split import holdout_split
 from ptt_dist.data.table import Table, fingerprint
@@ -21,6 +23,7 @@ from ptt_dist.training.optimiser import describe_data
 from ptt_dist.training.settings import Settings, resumed_settings
 
 DataSource = str | os.PathLike[str] | NDArray[np.generic]
+IMPORTED = "imported"  # The method of a run that `import` made.
 
 
 def model_shape(sites: int, alphabet: Alphabet, hidden: int) -> Shape:
@@ -30,7 +33,7 @@ def model_shape(sites: int, alphabet: Alphabet, hidden: int) -> Shape:
 def _identity(table: Table) -> Record:
     rows, columns = table.rows.shape
     return {
-        "name": os.path.basename(table.source),  # noqa: PTH119 (it may be no path)
+        "name": table.source if table.source.startswith(PREFIX) else Path(table.source).name,
         "rows": rows,
         "columns": columns,
         "alphabet": table.alphabet.letters,
@@ -75,6 +78,10 @@ class Inputs:
 def check_resume(folder: RunFolder, inputs: Inputs, asked: Settings) -> Settings:
     """The settings to go on with. Refuses other data or settings, and changes nothing."""
     saved = folder.description()
+    if saved["settings"]["method"] == IMPORTED:
+        raise InputError(
+            f"{folder.path} holds an imported model, not a training. Choose another --out."
+        )
     for role, given in inputs.identities().items():
         old, new = (
             identity and (identity["fingerprint"], identity["alphabet"])
@@ -89,7 +96,7 @@ def check_resume(folder: RunFolder, inputs: Inputs, asked: Settings) -> Settings
     return resumed_settings(Settings(**saved["settings"]), asked, folder.path)
 
 
-def create_run(folder: RunFolder, inputs: Inputs, settings: Settings) -> None:
+def create_run(folder: RunFolder, inputs: Inputs, settings: Settings, **described: object) -> None:
     """Store the rows, what the optimiser needs of them, and the first rung."""
     data, alphabet = inputs.data.rows, inputs.data.alphabet
     fraction = 0 if inputs.test else settings.holdout
@@ -109,7 +116,7 @@ def create_run(folder: RunFolder, inputs: Inputs, settings: Settings) -> None:
     folder.describe(
         {
             "written_by": f"ptt-dist {_version()}",
-            "settings": settings.model_dump(),
+            "settings": settings.model_dump() | described,
             "alphabet": alphabet.letters,
             **inputs.identities(),
             "train_rows": len(train),

@@ -9,3 +9,4 @@ class Branch(IntEnum):
     LADDER = 2
     RESERVOIR = 3
     FINAL = 4
+    AUDIT = 5

@@ -9,14 +9,16 @@ from dataclasses import asdict, dataclass
 import numpy as np
 import torch
 
-from ptt_dist.errors import PttError, Stopped
+from ptt_dist.data.alphabet import Alphabet
+from ptt_dist.errors import PttError, Stopped, Unreliable
 from ptt_dist.kernels.counters import derive
 from ptt_dist.kernels.interface import Machine
 from ptt_dist.model.rbm import Rbm
+from ptt_dist.sampling.audit import Auditor, Claim
 from ptt_dist.sampling.equilibrium import Unsound
-from ptt_dist.sampling.reservoir import BuildPlan
 from ptt_dist.sampling.team import Team
 from ptt_dist.sampling.trajectory import Trajectory
+from ptt_dist.sampling.verdict import Audit
 from ptt_dist.storage.folder import RunFolder
 from ptt_dist.storage.records import Record, read_record
 from ptt_dist.training.dataset import StoredRows
@@ -26,7 +28,8 @@ from ptt_dist.training.methods import PersistentChains
 from ptt_dist.training.optimiser import Optimiser, step_scale
 from ptt_dist.training.ptt import TrajectoryTempering
 from ptt_dist.training.settings import Settings
-from ptt_dist.training.state import Counters, Score
+from ptt_dist.training.state import Counters, Score, build_plan
+from ptt_dist.training.watchdog import AuditFailed, Watchdog
 
 log = logging.getLogger("ptt_dist")
 METHODS = {"ptt": TrajectoryTempering, "pcd": PersistentChains}
@@ -70,14 +73,7 @@ class Trainer:
         self.score, self.best = Score(**saved["last"]["score"]), saved["best"]
         self.model = Rbm.from_arrays(saved["last"]).to(world.device)
         self.machine = self.model.prepare(team.kernels)
-        plan = BuildPlan(
-            settings.reservoir,
-            settings.chains,
-            derive(settings.seed, Branch.RESERVOIR),
-            settings.anchors,
-            settings.flips,
-        )
-        self.trajectory = Trajectory(team, folder, plan, saved["rungs"])
+        self.trajectory = Trajectory(team, folder, build_plan(settings), saved["rungs"])
         self.optimiser: Optimiser | None = None
 
         def take_over() -> None:
@@ -91,10 +87,14 @@ class Trainer:
         self.method = METHODS[settings.method](
             settings, self.trajectory, self.model, saved["sampler"]
         )
+        alphabet = Alphabet(world.on_all(folder.description)["alphabet"])
+        auditor = Auditor(team, self.rows.train, alphabet)
+        self.watchdog = Watchdog(auditor, settings.seed, saved["watchdog"])
+        self.audit: Audit | None = None
         self.sums = GradientSums(team, self.model.shape, settings.batch, settings.chains)
         self.step = torch.empty_like(self.model.values)
         self.acceptance: float | None = saved.get("acceptance")
-        self._saved_at = time.monotonic()
+        self._can_save, self._saved_at = True, time.monotonic()
         self._began = self._saved_at - self.counters.seconds
 
     def run(self, progress: Callable[[Progress], None] | None) -> None:
@@ -106,33 +106,57 @@ class Trainer:
                     self.team.stop_if_agreed()
                     self._next()
                 except Unsound as cause:
+                    self._after_collapse(cause)
+                except AuditFailed as cause:
+                    self.trajectory.go_back(self.watchdog.ledger.sound_rung)
+                    self._bring_back_reservoir()
                     self._rewind(cause)
                 if progress and self.world.is_root:
                     progress(self._progress())
         except Stopped:
-            self._save()
+            if self._can_save:
+                self._save()
             raise
         self._save()
 
     def _next(self) -> None:
-        counters = self.counters
+        counters, watchdog = self.counters, self.watchdog
         if rung := self.method.settle(self.rows.train):
             self._note("rung", rung)
+            watchdog.ledger.trained += rung["sweeps"]
             counters.sound_rungs += 1
             if counters.halvings and counters.sound_rungs >= RUNGS_TO_RECOVER:
                 counters.halvings, counters.sound_rungs = counters.halvings - 1, 0
         if counters.update == self.settings.updates:
-            self._keep_score(final=True)
-            counters.finished = True
+            self._finish()
             return
+        if self.settings.audit == "on" and watchdog.is_due and (log_z := self.method.log_z(False)):
+            claim = Claim(log_z.value, log_z.error)
+            self._heed(watchdog.interim(self.model, claim, self.trajectory.serials[-1]))
+        watchdog.ledger.trained += self.method.work
         save_due = self.update()
         if (
             counters.update % self.settings.log_every == 0
             and counters.update < self.settings.updates
         ):
-            self._keep_score(final=False)
+            self._keep(self._measure(final=False))
         if save_due:
             self._save()
+
+    def _finish(self) -> None:
+        score = self._measure(final=True)
+        if self.settings.audit == "on":
+            chains = self.method.ladder.population(self.method.ladder.top).states
+            claim = Claim(score.log_z, score.log_z_error or 0, chains, self.method.mixing)
+            self._heed(audit := self.watchdog.final(self.model, claim))
+            self.audit = audit
+        self._keep(score)
+        self.counters.finished = True
+
+    def _heed(self, audit: Audit) -> None:
+        figures = ("verdict", "log_z", "log_z_error", "claimed_log_z")
+        self._note("audit", {name: getattr(audit, name) for name in figures})
+        self.watchdog.enforce(audit, self.counters.update)
 
     def update(self) -> bool:
         """One gradient update. Returns whether the ranks agreed that a save is due."""
@@ -146,7 +170,8 @@ class Trainer:
         with self.world.adding_up_on_root(self.sums.integers):
             if self.world.size > 1:
                 ladder.sweep_ahead(self.method.sweeps)
-        scale = step_scale(counters.update, settings) / 2**counters.halvings
+        halvings = counters.halvings + self.watchdog.ledger.repairs
+        scale = step_scale(counters.update, settings) / 2**halvings
         if self.optimiser:
             with meter.section("optimiser"):
                 gradient = self.sums.gradient(self.step)
@@ -194,18 +219,38 @@ class Trainer:
         acceptances = (totals[chains:-2] / (rounds * chains)).tolist()
         return _Verdicts(float(totals[:chains].std()), acceptances, bool(totals[-1]))
 
-    def _rewind(self, cause: Unsound) -> None:
+    def _after_collapse(self, cause: Unsound) -> None:
+        counters = self.counters
+        if counters.halvings < self.settings.max_rewinds:
+            counters.halvings, counters.sound_rungs = counters.halvings + 1, 0
+            self._rewind(cause)
+            return
+        reason = (
+            f"At update {counters.update} of {self.folder.path}, {cause}, even with the step "
+            f"halved {counters.halvings} times. log Z cannot be trusted, so training ends."
+        )
+        remedy = (
+            "Train into a new folder with a lower --lr or more --sweeps, and with centre, shrink "
+            "and step_cap on."
+        )
+        if self.settings.audit == "off":
+            raise PttError(f"{reason} {remedy}")
+        self.audit = Audit("unreliable", None, None, None, [reason], remedy)
+        self._save()
+        raise Unreliable(f"{reason} {remedy}")
+
+    def _bring_back_reservoir(self) -> None:
+        """A stop in here leaves no state to save: the last checkpoint leads to this point again."""
+        try:
+            self.trajectory.repair(expected=True)
+        except Stopped:
+            self._can_save = False
+            raise
+
+    def _rewind(self, cause: PttError) -> None:
         counters, failed_at = self.counters, self.counters.update
-        if counters.halvings >= self.settings.max_rewinds:
-            raise PttError(
-                f"At update {failed_at} of {self.folder.path}, {cause}, even with the step halved "
-                f"{counters.halvings} times. log Z cannot be trusted, so training ends. Train into "
-                "a new folder with a lower --lr or more --sweeps, and with centre, shrink and "
-                "step_cap on."
-            )
         self.model, counters.update = self.method.rewind()
         self.machine = self.model.prepare(self.team.kernels)
-        counters.halvings, counters.sound_rungs = counters.halvings + 1, 0
         if self.optimiser:
             self.optimiser.velocity.zero_()
         if self.best and self.best["score"]["update"] > counters.update:
@@ -229,8 +274,8 @@ class Trainer:
             self.counters.update, self.method.rungs, log_z.value, log_z.error, *likelihoods
         )
 
-    def _keep_score(self, final: bool) -> None:
-        self.score = self._measure(final)
+    def _keep(self, score: Score) -> None:
+        self.score = score
         self._note("score", {**asdict(self.score), "acceptance": self.acceptance})
         likelihood = self.score.log_likelihood
         best = Score(**self.best["score"]).log_likelihood if self.best else None
@@ -263,6 +308,8 @@ class Trainer:
                         "counters": asdict(self.counters),
                         "last": {**self.model.arrays(), "score": asdict(score)},
                         "best": self.best,
+                        "audit": self.audit and asdict(self.audit),
+                        "watchdog": self.watchdog.record(),
                         "acceptance": self.acceptance,
                         "velocity": self.optimiser.velocity.cpu().numpy(),
                         "rungs": self.trajectory.serials,

@@ -11,15 +11,18 @@ from ptt_dist.model.rbm import Rbm
 from ptt_dist.sampling.estimate import Estimate
 from ptt_dist.sampling.ladder import Ladder, Population
 from ptt_dist.sampling.trajectory import Trajectory
-from ptt_dist.storage.records import Record
+from ptt_dist.storage.records import Record, write_record
 from ptt_dist.training.keys import Branch
 from ptt_dist.training.settings import Settings
+
+SNAPSHOT_UPDATES = frozenset(round(50 * 1.5**power) for power in range(60))
 
 
 class PersistentChains:
     """The negative samples are the chains of `ladder`'s top rung, which holds the trained model."""
 
     ladder: Ladder
+    mixing: Record | None = None  # How the ladder moved while the final log Z was measured.
 
     def __init__(
         self, settings: Settings, trajectory: Trajectory, model: Rbm, saved: Record
@@ -59,6 +62,14 @@ class PersistentChains:
 
     def react(self, acceptances: Sequence[float], update: int) -> None:
         """See each link's acceptance in this update, while the top is still the old model."""
+        if update in SNAPSHOT_UPDATES:  # For a ladder after the fact.
+            path, model = self.trajectory.folder.snapshot(update), self.ladder.models[-1]
+            self.trajectory.team.world.on_root(lambda: write_record(path, model.rounded().arrays()))
+
+    @property
+    def work(self) -> int:
+        """Sweeps of one chain per update."""
+        return self.sweeps * self.settings.chains
 
     def rewind(self) -> tuple[Rbm, int]:
         """After `Unsound`: restart from a sound model; return it and the update it comes from."""

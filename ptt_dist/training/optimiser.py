@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from ptt_dist.data.alphabet import Alphabet
@@ -22,8 +21,7 @@ def describe_data(rows: NDArray[np.uint8], alphabet: Alphabet, settings: Setting
     means = site_frequencies(rows, alphabet)
     count = min(settings.shrink, min(len(rows), len(means)) // 4)
     if count:
-        with threadpool_limits(1):  # Launchers set BLAS's threads, which change the last bits.
-            directions, variances = principal_directions(rows, alphabet, count + 1, settings.seed)
+        directions, variances = principal_directions(rows, alphabet, count + 1, settings.seed)
         floor = max([FREE_BIT_VARIANCE, *variances[count:]])
         if (stiff := variances > floor).any():
             kept = floor / variances[stiff]

@@ -16,10 +16,13 @@ from ptt_dist.sampling.equilibrium import (
 )
 from ptt_dist.sampling.estimate import Estimate
 from ptt_dist.sampling.ladder import Ladder, Population
+from ptt_dist.sampling.travel import round_trips
 from ptt_dist.storage.records import Record
 from ptt_dist.training.freezing import Phase, next_phase
 from ptt_dist.training.keys import Branch
 from ptt_dist.training.methods import PersistentChains
+
+TRAVEL_ROUNDS = 32  # Over which round trips are counted.
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +86,11 @@ class TrajectoryTempering(PersistentChains):
     def rungs(self) -> int:
         return len(self.trajectory.serials) + len(self.live) + 1
 
+    @property
+    def work(self) -> int:
+        per_round = (self.sweeps + self.settings.flips) * len(self.ladder.simulated)
+        return self.settings.rounds * per_round * self.settings.chains
+
     def settle(self, data: NDArray[np.uint8]) -> Record | None:
         """With a rung too many, the lowest live one becomes the reservoir."""
         if self.settings.live_rungs == "all" or len(self.live) < self.settings.live_rungs:
@@ -98,6 +106,7 @@ class TrajectoryTempering(PersistentChains):
             "acceptance": build.link.acceptance,
             **asdict(build.mixing),
             "spacing": build.mixing.spacing,
+            "sweeps": build.sweeps,
         }
 
     def advance(self) -> int:
@@ -134,10 +143,15 @@ class TrajectoryTempering(PersistentChains):
         if final:
             key = derive(self.settings.seed, Branch.FINAL)
             ladder = self._assemble(*self._gather(), key, self.ladder.clock)
-            spacing = thermalise(ladder, self.sweeps).spacing
+            mixing = thermalise(ladder, self.sweeps)
             draws = -(-self.settings.reservoir // (2 * self.settings.chains))
-            links = measure_links(ladder, self.sweeps, draws, spacing)
+            links = measure_links(ladder, self.sweeps, draws, mixing.spacing)
             require_overlap(min(link.acceptance for link in links), draws * self.settings.chains)
+            self.mixing = {
+                **asdict(mixing),
+                "acceptances": [link.acceptance for link in links],
+                "round_trips": round_trips(ladder.trace(TRAVEL_ROUNDS, self.sweeps, 1)),
+            }
         else:
             links = glance_at_links(self.ladder)
         return sum((link.log_ratio for link in links), self.trajectory.log_z)

@@ -23,53 +23,87 @@ class _Checked(BaseModel):
 class Settings(_Checked):
     """What decides the result. A resume keeps all of it; only `updates` may grow."""
 
-    method: Literal["ptt", "pcd"] = Field("ptt", description="How negative samples are drawn")
-    hidden: int = Field(100, ge=1, le=65_536, description="Hidden units")
-    updates: int = Field(2000, ge=1, description="Gradient updates")
-    chains: int = Field(500, ge=16, le=MAX_ROWS, description="Chains per rung, over all ranks")
-    batch: int = Field(500, ge=1, le=MAX_ROWS, description="Rows per minibatch, over all ranks")
-    lr: float = Field(0.05, gt=0, le=1e6, description="Learning rate")
-    l2: float | None = Field(
-        None, ge=0, le=1e6, description="Adds −l2·W to the gradient; 0.001 for alignments, else 0"
+    method: Literal["ptt", "pcd"] = Field(
+        default="ptt", description="How negative samples are drawn"
     )
-    seed: int = Field(0, ge=0, lt=2**63, description="Decides every random number of training")
-    holdout: float = Field(0.1, ge=0, lt=1, description="Share of rows held out, without --test")
+    hidden: int = Field(default=100, ge=1, le=65_536, description="Hidden units")
+    updates: int = Field(default=2000, ge=1, description="Gradient updates")
+    chains: int = Field(
+        default=500, ge=16, le=MAX_ROWS, description="Chains per rung, over all ranks"
+    )
+    batch: int = Field(
+        default=500, ge=1, le=MAX_ROWS, description="Rows per minibatch, over all ranks"
+    )
+    lr: float = Field(default=0.05, gt=0, le=1e6, description="Learning rate")
+    l2: float | None = Field(
+        default=None,
+        ge=0,
+        le=1e6,
+        description="Adds −l2·W to the gradient; 0.001 for alignments, else 0",
+    )
+    seed: int = Field(
+        default=0, ge=0, lt=2**63, description="Decides every random number of training"
+    )
+    holdout: float = Field(
+        default=0.1, ge=0, lt=1, description="Share of rows held out, without --test"
+    )
     split_seed: int = Field(
-        0, ge=0, lt=2**63, description="Decides the held-out rows, so that seeds can be compared"
+        default=0,
+        ge=0,
+        lt=2**63,
+        description="Decides the held-out rows, so that seeds can be compared",
     )
     alphabet: Literal["auto", "protein", "rna", "dna", "binary"] = Field(
-        "auto", description="The kind of data, where it cannot be recognised"
+        default="auto", description="The kind of data, where it cannot be recognised"
     )
-    weights: Literal["none"] = Field("none", description="Row weights; all rows count the same")
-    audit: Literal["off"] = Field("off", description="The verdict is `unaudited`")
-    rounds: int = Field(2, ge=1, description="Swap rounds per update")
+    weights: Literal["none"] = Field(
+        default="none", description="Row weights; all rows count the same"
+    )
+    audit: Literal["on", "off"] = Field(
+        default="on", description="With `off` the verdict is `unaudited`"
+    )
+    rounds: int = Field(default=2, ge=1, description="Swap rounds per update")
     sweeps: int | None = Field(
-        None, ge=1, description="Gibbs sweeps per round, 1 by default; per update for PCD, 10"
+        default=None,
+        ge=1,
+        description="Gibbs sweeps per round, 1 by default; per update for PCD, 10",
     )
-    momentum: float = Field(0.9, ge=0, lt=1, description="Nesterov's momentum")
-    centre: bool = Field(True, description="Centre the gradient on the data's means")
-    shrink: int = Field(32, ge=0, le=256, description="Principal directions to shrink; 0 is off")
+    momentum: float = Field(default=0.9, ge=0, lt=1, description="Nesterov's momentum")
+    centre: bool = Field(default=True, description="Centre the gradient on the data's means")
+    shrink: int = Field(
+        default=32, ge=0, le=256, description="Principal directions to shrink; 0 is off"
+    )
     step_cap: float = Field(
-        0.2, ge=0, description="Largest deviation of an update's energy change; 0 is off"
+        default=0.2, ge=0, description="Largest deviation of an update's energy change; 0 is off"
     )
     decay: float = Field(
-        0.3, ge=0, le=1, description="Last share of the updates, where the step falls; 0 is off"
+        default=0.3,
+        ge=0,
+        le=1,
+        description="Last share of the updates, where the step falls; 0 is off",
     )
     target_acceptance: float = Field(
-        0.25, gt=0.1, lt=0.5, description="Swap acceptance at which a rung is frozen"
+        default=0.25, gt=0.1, lt=0.5, description="Swap acceptance at which a rung is frozen"
     )
     reservoir: int = Field(
-        20_480, ge=1, description="Rows per reservoir, rounded up to a multiple of 2,048"
+        default=20_480, ge=1, description="Rows per reservoir, rounded up to a multiple of 2,048"
     )
     anchors: int = Field(
-        128, ge=0, le=1024, description="Proposals near the data, for hidden modes; 0 is off"
+        default=128,
+        ge=0,
+        le=1024,
+        description="Proposals near the data, for hidden modes; 0 is off",
     )
-    flips: bool = Field(True, description="Each round, offer to flip one hidden unit, v summed out")
+    flips: bool = Field(
+        default=True, description="Each round, offer to flip one hidden unit, v summed out"
+    )
     live_rungs: int | Literal["all"] = Field(
-        2, description="Rungs simulated above the reservoir; `all` needs no reservoir"
+        default=2, description="Rungs simulated above the reservoir; `all` needs no reservoir"
     )
-    max_rewinds: int = Field(6, ge=0, description="Halvings of the step before giving up")
-    log_every: int = Field(25, ge=1, description="Updates between estimates of the likelihood")
+    max_rewinds: int = Field(default=6, ge=0, description="Halvings of the step before giving up")
+    log_every: int = Field(
+        default=25, ge=1, description="Updates between estimates of the likelihood"
+    )
 
     @field_validator("live_rungs")
     @classmethod
@@ -89,19 +123,29 @@ class Settings(_Checked):
 class Resources(_Checked):
     """Where and for how long a job runs. A resume may change any of it."""
 
-    layout: str | None = Field(None, description="RxS or RxS+1; one group of shards by default")
-    device: Literal["auto", "cpu", "cuda"] = Field("auto", description="`auto` takes a GPU if any")
+    layout: str | None = Field(
+        default=None, description="RxS or RxS+1; one group of shards by default"
+    )
+    device: Literal["auto", "cpu", "cuda"] = Field(
+        default="auto", description="`auto` takes a GPU if any"
+    )
     threads: int | None = Field(
-        None, ge=1, le=1024, description="Threads per rank; its share of the cores by default"
+        default=None,
+        ge=1,
+        le=1024,
+        description="Threads per rank; its share of the cores by default",
     )
     kernels: Literal["auto", "reference", "int16", "float32"] = Field(
-        "auto", description="Plain PyTorch, or one of the CPU's products, instead of the fastest"
+        default="auto",
+        description="Plain PyTorch, or one of the CPU's products, instead of the fastest",
     )
-    checkpoint_seconds: float = Field(120, ge=0, description="Seconds between saves")
+    checkpoint_seconds: float = Field(default=120, ge=0, description="Seconds between saves")
     time_limit: float | None = Field(
-        None, gt=0, description="Save and stop after [D-]HH:MM:SS, or so many seconds"
+        default=None, gt=0, description="Save and stop after [D-]HH:MM:SS, or so many seconds"
     )
-    timeout: float = Field(600, gt=0, le=1e7, description="Seconds to wait for another rank")
+    timeout: float = Field(
+        default=600, gt=0, le=1e7, description="Seconds to wait for another rank"
+    )
 
     @field_validator("time_limit", mode="before")
     @classmethod
@@ -139,6 +183,14 @@ def checked(kind: type[Model], values: Mapping[str, Any], where: str = "Setting"
             f"{first['msg'].removeprefix('Value error, ')}. "
             f"({name}: {kind.model_fields[name].description}.)"
         ) from None
+
+
+def resources_from(given: Mapping[str, Any]) -> Resources:
+    """For the jobs other than training, which are one row of shards and have no checkpoints."""
+    allowed = ("device", "threads", "kernels", "timeout")
+    for key in given.keys() - allowed:
+        raise InputError(f"There is no option {key!r} here. Choose from {', '.join(allowed)}.")
+    return checked(Resources, {key: value for key, value in given.items() if value is not None})
 
 
 def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:

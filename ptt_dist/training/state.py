@@ -9,10 +9,12 @@ from numpy.typing import NDArray
 
 from ptt_dist.kernels.counters import derive
 from ptt_dist.model.rbm import Rbm
+from ptt_dist.sampling.reservoir import BuildPlan
 from ptt_dist.sampling.trajectory import FIRST
 from ptt_dist.storage.folder import RunFolder
 from ptt_dist.storage.records import Record, read_record
 from ptt_dist.training.keys import Branch
+from ptt_dist.training.settings import Settings
 
 INITIAL_DEVIATION = 0.01
 
@@ -44,6 +46,11 @@ class Counters:
     finished: bool = False
 
 
+def build_plan(settings: Settings) -> BuildPlan:
+    key = derive(settings.seed, Branch.RESERVOIR)
+    return BuildPlan(settings.reservoir, settings.chains, key, settings.anchors, settings.flips)
+
+
 def initial_model(independent: Rbm, means: NDArray[np.float64], seed: int) -> Rbm:
     """Small random weights, with biases that cancel their mean: close to the first rung."""
     shape = independent.shape
@@ -67,6 +74,8 @@ def first_checkpoint(folder: RunFolder, seed: int) -> Record:
         "counters": asdict(Counters()),
         "last": {**model.arrays(), "score": asdict(Score(0, 0))},
         "best": None,
+        "audit": None,
+        "watchdog": None,
         "velocity": np.zeros(model.shape.size, np.float32),
         "rungs": [FIRST],
         "sampler": {},

@@ -1,0 +1,196 @@
+"""Samples of a saved model: in equilibrium through a ladder, or by plainer means for comparison."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Literal, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ptt_dist.analysis.partition import known_partition, scratch_trajectory
+from ptt_dist.analysis.saved import SavedModel
+from ptt_dist.data.clusters import find_clusters
+from ptt_dist.errors import InputError, PttError
+from ptt_dist.kernels.counters import chain_uniforms, derive
+from ptt_dist.model.clamp import Clamp
+from ptt_dist.model.rbm import Rbm
+from ptt_dist.sampling.equilibrium import Unsound
+from ptt_dist.sampling.estimate import LINEAGES
+from ptt_dist.sampling.ladder import Ladder, Population
+from ptt_dist.sampling.route import Route, climb
+from ptt_dist.sampling.sources import IndependentSites
+from ptt_dist.sampling.team import Team
+from ptt_dist.sampling.trajectory import Trajectory
+from ptt_dist.storage.reservoirs import CHUNK_ROWS, ReservoirReader
+from ptt_dist.storage.samples import Sink, sample_sink
+from ptt_dist.training.state import build_plan
+
+log = logging.getLogger("ptt_dist")
+Method = Literal["ptt", "gibbs-random", "gibbs-data", "pt"]
+Rows = NDArray[np.uint8]
+BATCH_CHAINS = 1000
+MAX_LOWER_ROWS = 262_144  # Of the reservoirs under the last, however many samples are wanted.
+TEMPERING_SPACING = 10
+
+
+@dataclass(frozen=True)
+class Request:
+    count: int
+    seed: int = 0
+    clamp: str | None = None
+    method: str = "ptt"
+    sweeps: int = 1000
+    temperatures: int = 50
+
+    def __post_init__(self) -> None:
+        if self.method not in get_args(Method):
+            raise InputError(
+                f"--method {self.method!r} is unknown. Choose from {', '.join(get_args(Method))}."
+            )
+        for name, least in (("count", 1), ("seed", 0), ("sweeps", 1), ("temperatures", 2)):
+            if not least <= getattr(self, name) < 2**63:
+                raise InputError(
+                    f"--{name} {getattr(self, name)} is refused. Give {least} or more."
+                )
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """What `Run.sample` drew."""
+
+    count: int
+    effective_count: int | None  # Of independent samples; None for methods that measure nothing.
+    rows: Rows | None  # States, on rank 0, unless they went to a file.
+    verdict: str  # The model's.
+
+
+def effective_count(table: NDArray[np.int64]) -> int:
+    """From counts by (lineage, cluster): the independent samples that would fix the shares as well.
+
+    Samples of one lineage may share an ancestor in some reservoir; others are independent.
+    """
+    count, shares = table.sum(), table.sum(0) / table.sum()
+    actual = np.square(table - table.sum(1, keepdims=True) * shares).sum() / count**2
+    return int(min(count, (shares * (1 - shares)).sum() / actual) if actual else count)
+
+
+def _stand_on_saved_reservoir(trajectory: Trajectory, saved: SavedModel) -> float:
+    """Start from the run's own reservoir if it is whole. Returns its place on the route."""
+    own = Trajectory(trajectory.team, saved.folder, build_plan(saved.settings), saved.serials)
+    if own.damage(saved.serials[-1]):
+        return 0
+    trajectory.source, trajectory.log_z = own.source, own.log_z
+    return len(saved.serials) - 1
+
+
+def _by_ladder(
+    team: Team, saved: SavedModel, route: Route, request: Request, near: Path, emit: Sink
+) -> int:
+    """The samples are a reservoir of the model itself. Returns their effective count."""
+    world, count = team.world, request.count
+    with scratch_trajectory(team, route, request.seed, near) as trajectory:
+        rows = min(max(trajectory.plan.rows, 2 * count), MAX_LOWER_ROWS)
+        trajectory.plan, here = replace(trajectory.plan, rows=rows), 0.0
+        trusted = world.on_root(lambda: saved.verdict) != "unreliable"
+        reusable = trusted and saved.is_last and saved.finished and request.clamp is None
+        if reusable and saved.method == "ptt" and rows <= saved.settings.reservoir:
+            here = _stand_on_saved_reservoir(trajectory, saved)
+        try:
+            climb(trajectory, route, here, saved.rows.train, last_rows=count)
+        except Unsound as cause:
+            raise PttError(
+                f"No ladder to the model of {saved.folder.path} holds: {cause}. So it cannot be "
+                "sampled in equilibrium; --method gibbs-data gives samples without that promise."
+            ) from None
+        clusters = world.on_root(lambda: find_clusters(saved.rows.train, saved.alphabet))
+        table = np.zeros((LINEAGES, clusters.count), np.int64)
+
+        def copy_out(chunks: range) -> None:
+            reader = ReservoirReader(trajectory.folder.reservoir(trajectory.serials[-1]))
+            for chunk in chunks:
+                block = reader.read(chunk)[: count - chunk * CHUNK_ROWS]
+                states = np.ascontiguousarray(block[:, :-1])
+                np.add.at(table, (block[:, -1], clusters.assign(states)), 1)
+                emit(states)
+
+        chunks = range(-(-count // CHUNK_ROWS))
+        for first in chunks[::64]:  # In parts, so that no rank waits long for rank 0.
+            world.on_root(partial(copy_out, chunks[first : first + 64]))
+            team.stop_if_agreed()
+        return world.on_root(lambda: effective_count(table))
+
+
+def _advance(ladder: Ladder, rounds: int, sweeps: int) -> None:
+    for _ in range(rounds):
+        ladder.advance(sweeps)
+        ladder.team.world.combine()
+        ladder.team.stop_if_agreed()
+
+
+def _by_gibbs(team: Team, model: Rbm, data: Rows, request: Request) -> Iterator[Rows]:
+    """One sample from each chain, after a fixed number of sweeps."""
+    uniform = IndependentSites(Rbm(model.shape, model.values * 0))
+    for first in range(0, request.count, BATCH_CHAINS):
+        chains, key = min(BATCH_CHAINS, request.count - first), derive(request.seed, first)
+        if request.method == "gibbs-data":
+            picked = chain_uniforms(derive(key, -1), 0, chains).numpy() * len(data)
+            start = Population(data[picked.astype(np.int64)], np.zeros(chains, np.int64))
+        else:
+            start = Ladder(team.flat(chains), uniform, [(model, None)], chains, key).population(1)
+        ladder = Ladder(team.flat(chains), None, [(model, start)], chains, key)
+        _advance(ladder, request.sweeps // 20, 20)
+        _advance(ladder, request.sweeps % 20, 1)
+        yield ladder.population(0).states
+
+
+def _by_temperature(team: Team, model: Rbm, request: Request) -> Iterator[Rows]:
+    """Rungs βW, βa, βb, evenly spaced from β = 0, after a fixed number of rounds."""
+    chains = min(100, request.count)
+    hot, *others = (
+        Rbm(model.shape, model.values * b) for b in np.linspace(0, 1, request.temperatures)
+    )
+    rungs = [(rung, None) for rung in others]
+    ladder = Ladder(
+        team.flat(chains), IndependentSites(hot), rungs, chains, derive(request.seed, 0)
+    )
+    _advance(ladder, request.sweeps, 1)
+    if stale := float((ladder.population(ladder.top).tags < 0).mean()):
+        log.warning("%.0f%% of the chains at β = 1 were never renewed from β = 0.", 100 * stale)
+    for first in range(0, request.count, chains):
+        _advance(ladder, TEMPERING_SPACING, 1)
+        yield ladder.population(ladder.top).states[: request.count - first]
+
+
+def draw_samples(
+    team: Team, saved: SavedModel, request: Request, out: Path | None, force: bool
+) -> Samples:
+    world, sites, letters = team.world, saved.model.shape.sites, saved.alphabet.letters
+    clamp = None if request.clamp is None else Clamp.parse(request.clamp, letters, sites)
+    partition = world.on_root(lambda: known_partition(saved))
+    route = world.on_all(lambda: partition.route(saved) if partition else saved.route)
+    route = route.mapped(clamp.condition) if clamp else route
+    blocks: list[Rows] = []
+    sinks: list[Sink] = [blocks.append]
+
+    def emit(rows: Rows) -> None:
+        sinks[-1](clamp.impose(rows) if clamp else rows)
+
+    with ExitStack() as held:
+        if out:
+            sink = sample_sink(out, request.count, sites, letters, force)
+            world.on_root(lambda: sinks.append(held.enter_context(sink)))
+        effective, model = None, route.at(route.end)
+        if request.method == "ptt":
+            near = out.parent if out else saved.folder.path
+            effective = _by_ladder(team, saved, route, request, near, emit)
+        else:
+            gibbs = _by_gibbs(team, model, saved.rows.train, request)
+            for rows in _by_temperature(team, model, request) if request.method == "pt" else gibbs:
+                world.on_root(partial(emit, rows))
+        world.on_root(held.close)
+    rows_kept = np.concatenate(blocks) if blocks else None
+    return Samples(request.count, effective, rows_kept, world.on_root(lambda: saved.verdict))

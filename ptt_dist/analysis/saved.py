@@ -1,0 +1,118 @@
+"""One model of a run folder, with all that the folder knows about it."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ptt_dist.data.alphabet import Alphabet
+from ptt_dist.errors import DamagedRun, InputError, PttError
+from ptt_dist.model.rbm import Rbm
+from ptt_dist.sampling.route import Route
+from ptt_dist.sampling.trajectory import FIRST
+from ptt_dist.sampling.verdict import Audit
+from ptt_dist.storage.folder import RunFolder
+from ptt_dist.storage.records import Record, checksum, read_record, write_record
+from ptt_dist.training.dataset import IMPORTED, StoredRows
+from ptt_dist.training.settings import Settings
+from ptt_dist.training.state import Score
+
+
+def _stored_model(path: Path) -> Rbm:
+    return Rbm.from_arrays(read_record(path, "weights", "visible_bias", "hidden_bias"))
+
+
+@dataclass(frozen=True, eq=False)
+class SavedModel:
+    folder: RunFolder
+    method: str
+    settings: Settings
+    alphabet: Alphabet
+    model: Rbm
+    score: Score
+    finished: bool
+    is_last: bool
+    _checkpoint: Record
+
+    @classmethod
+    def load(cls, folder: RunFolder, best: bool = False) -> "SavedModel":
+        description, which = folder.description(), "best" if best else "last"
+        saved = folder.checkpoint(which, "counters", "rungs", "sampler", "audit")
+        if saved[which] is None:
+            raise InputError(
+                f"{folder.path} has no best model, because no likelihood was estimated along the "
+                "run (only PTT does that). Leave out --best to use the last model."
+            )
+        values, counters = dict(description["settings"]), saved["counters"]
+        finished = counters["finished"] and counters["update"] == values["updates"]
+        model, method = Rbm.from_arrays(saved[which]), values["method"]
+        if method == IMPORTED:
+            del values["method"], values["updates"]
+        else:
+            model = model.rounded()
+        score, alphabet = Score(**saved[which]["score"]), Alphabet(description["alphabet"])
+        is_last = score.update == counters["update"]
+        return cls(
+            folder, method, Settings(**values), alphabet, model, score, finished, is_last, saved
+        )
+
+    @cached_property
+    def rows(self) -> StoredRows:
+        return StoredRows.open(self.folder)
+
+    @property
+    def serials(self) -> list[int]:
+        """Of the settled rungs. The last has the run's reservoir."""
+        return list(self._checkpoint["rungs"])
+
+    @property
+    def chains(self) -> NDArray[np.uint8] | None:
+        """The training chains, once they have come to rest under this model."""
+        chains = self._checkpoint["sampler"].get("chains")
+        return chains["states"] if chains and self.finished and self.is_last else None
+
+    @cached_property
+    def route(self) -> Route:
+        """From independent sites to the model, through the saved models that came before it."""
+        folder, update = self.folder, self.score.update
+        paths = [
+            path
+            for serial, path in ((serial, folder.rung(serial)) for serial in self.serials)
+            if serial == FIRST or self.is_last or read_record(path, "update")["update"] < update
+        ]
+        waypoints: list[Callable[[], Rbm]] = [
+            partial(_stored_model, path) for path in (*paths, *folder.snapshots_before(update))
+        ]
+        live = self._checkpoint["sampler"].get("live", [])
+        waypoints += [partial(Rbm.from_arrays, rung) for rung in live if rung["update"] < update]
+        return Route([*waypoints, self.model.rounded])
+
+    def _finding_path(self, kind: str) -> Path:
+        return self.folder.finding(kind, checksum(self.model.values.numpy()))
+
+    def finding(self, kind: str) -> Record | None:
+        """What `remember` kept. It can be worked out again, so damage only loses time."""
+        with suppress(DamagedRun):
+            if (path := self._finding_path(kind)).exists():
+                return read_record(path)
+        return None
+
+    def remember(self, kind: str, record: Record) -> None:
+        with suppress(PttError):  # A folder that may only be read still gives its answers.
+            write_record(self._finding_path(kind), record)
+
+    @property
+    def audit(self) -> Audit | None:
+        """The latest audit, unless training ended `unreliable`: that stands for the whole run."""
+        own = self._checkpoint["audit"]
+        if not (own and own["verdict"] == "unreliable"):
+            own = self.finding("audit") or (own if self.is_last and self.finished else None)
+        return Audit(**own) if own else None
+
+    @property
+    def verdict(self) -> str:
+        return audit.verdict if (audit := self.audit) else "unaudited"

@@ -1,0 +1,89 @@
+"""Streams samples to a file whose name says its format. It appears whole or not at all."""
+
+import gzip
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import numpy as np
+import zarr
+from numpy.typing import NDArray
+
+from ptt_dist.errors import InputError
+from ptt_dist.storage.files import new_file, publishing, writing
+
+Sink = Callable[[NDArray[np.uint8]], None]
+FASTA = (".fasta", ".fa", ".faa", ".fna", ".fas", ".afa")
+_ZARR_ROWS = 8192
+
+
+def _encoded(rows: NDArray[np.uint8], letters: str, suffix: str, done: int) -> bytes:
+    if suffix == ".npy":
+        return rows.tobytes()
+    text = np.frombuffer(letters.encode(), np.uint8)[rows]
+    if suffix in FASTA:
+        return b"".join(
+            b">sample_%d\n%s\n" % (n, row.tobytes()) for n, row in enumerate(text, done + 1)
+        )
+    if letters == "01":
+        text = np.stack([text, np.full_like(text, ord(" "))], 2).reshape(len(rows), -1)[:, :-1]
+    return np.pad(text, ((0, 0), (0, 1)), constant_values=ord("\n")).tobytes()
+
+
+@contextmanager
+def _zarr_sink(path: Path, count: int, sites: int, letters: str, force: bool) -> Iterator[Sink]:
+    ours = force and (path / "zarr.json").is_file() and not (path / "run.json").exists()
+    if path.exists() and not ours:
+        raise InputError(f"{path} already exists. Choose another name; --force replaces an array.")
+    if not path.parent.is_dir():
+        raise InputError(f"Cannot create {path}: its folder does not exist. Choose one that does.")
+    with publishing(path) as draft:
+        array = zarr.create_array(
+            draft,
+            shape=(count, sites),
+            chunks=(min(count, _ZARR_ROWS), sites),
+            dtype="uint8",
+            fill_value=255,
+            attributes={"alphabet": letters},
+        )
+        done = 0
+
+        def write(rows: NDArray[np.uint8]) -> None:
+            nonlocal done
+            with writing(path):
+                array[done : done + len(rows)] = rows
+            done += len(rows)
+
+        yield write
+
+
+@contextmanager
+def sample_sink(path: Path, count: int, sites: int, letters: str, force: bool) -> Iterator[Sink]:
+    """Yield a function that takes the `count` rows, block by block."""
+    name = path.name.lower()
+    suffix = Path(name.removesuffix(".gz")).suffix
+    if name.endswith(".zarr"):
+        with _zarr_sink(path, count, sites, letters, force) as sink:
+            yield sink
+        return
+    if suffix not in (*FASTA, ".txt", ".npy"):
+        raise InputError(
+            f"Cannot tell a format from the name {path}. "
+            "End it in .fasta, .txt or .npy, perhaps followed by .gz, or in .zarr."
+        )
+    with ExitStack() as held:
+        stream = held.enter_context(new_file(path, force))
+        if name.endswith(".gz"):
+            stream = held.enter_context(gzip.GzipFile("", "wb", 6, stream, 0))  # type: ignore[arg-type]
+        if suffix == ".npy":
+            header = {"descr": "|u1", "fortran_order": False, "shape": (count, sites)}
+            np.lib.format.write_array_header_1_0(stream, header)
+        done = 0
+
+        def write(rows: NDArray[np.uint8]) -> None:
+            nonlocal done
+            with writing(path):
+                stream.write(_encoded(rows, letters, suffix, done))
+            done += len(rows)
+
+        yield write
