@@ -1,8 +1,8 @@
-"""Proposals near the data, for modes that no chain has found yet.
+"""Proposals in the model's modes, for those that no chain has found yet.
 
-A small, tight subfamily becomes a mode while the model still gives it a mass of 10⁻⁷. No chain is
-there, so the gradient keeps raising it, unseen, far past its share. Such modes lie at data rows. An
-*anchor* is the mean-field distribution that a data row relaxes to: independent sites, so exactly
+A small, tight subfamily becomes a mode while the model still gives it a mass of 10⁻⁷, and spurious
+modes form far from any data. No chain is there, so nothing in the gradient holds them back, and
+they can grow unseen. An *anchor* is a mode's mean-field distribution: independent sites, so exactly
 normalised. A source draws a share of its rows from its anchors, and swaps use the density of that
 mixture. The rungs above still sample their own models exactly; a poor anchor is only rejected.
 """
@@ -17,37 +17,11 @@ from numpy.typing import NDArray
 from ptt_dist.kernels.counters import chain_uniforms, derive
 from ptt_dist.kernels.interface import Kernels, Mixture
 from ptt_dist.model.exact import independent_log_z
+from ptt_dist.model.mean_field import LEVELS
 from ptt_dist.model.rbm import Rbm, Shape
 
 SHARE = 1 / 8  # Of a source's draws.
-LEVELS = 256  # An anchor's hidden means are multiples of 1 / LEVELS, so products are exact.
-CANDIDATES, RELAXATIONS = 2048, 3
 POOL_ROWS = 16_384
-_DISTINCT = 0.25  # The squared distance in hidden means under which two anchors are one.
-
-
-def find_anchors(model: Rbm, rows: NDArray[np.uint8], count: int, key: int) -> NDArray[np.int16]:
-    """Up to `count` mean-field states, (anchors, hidden), as far apart as can be."""
-    shape = model.shape
-    weights, visible_bias, hidden_bias = shape.split(model.values)
-    chosen = np.unique((chain_uniforms(key, 0, CANDIDATES).numpy() * len(rows)).astype(np.int64))
-    relaxed = []
-    for means in model.hidden_means(rows[chosen]).split(128):
-        for _ in range(RELAXATIONS):
-            logits = torch.addmm(visible_bias, means, weights.T).view(-1, *shape.visible)
-            units = logits.sigmoid_() if shape.is_binary else logits.softmax(2).flatten(1)
-            means = torch.addmm(hidden_bias, units, weights).sigmoid_()
-        relaxed.append(means)
-    points = (torch.cat(relaxed) * LEVELS).round().double().cpu()
-    squares = points.square().sum(1)
-    picked, distances = [0], torch.full_like(squares, math.inf)
-    while len(picked) < count:
-        last = picked[-1]
-        distances = torch.minimum(distances, squares + squares[last] - 2 * points @ points[last])
-        if distances.max() < _DISTINCT * LEVELS**2:
-            break
-        picked.append(int(distances.argmax()))
-    return points[picked].numpy().astype(np.int16)
 
 
 class Anchors:
@@ -89,9 +63,7 @@ class Anchors:
             parts.append(states)
         return torch.cat(parts).cpu().numpy()
 
-    def draw(
-        self, key: int, chains: slice
-    ) -> tuple[NDArray[np.integer], ...]:
+    def draw(self, key: int, chains: slice) -> tuple[NDArray[np.integer], ...]:
         """Which of `chains` draw from an anchor, the numbers of their rows, and the rows."""
         uniform = chain_uniforms(derive(self._key, key), chains.start, chains.stop - chains.start)
         scaled = uniform.numpy() / SHARE

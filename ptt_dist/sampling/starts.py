@@ -3,15 +3,14 @@
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.nn.functional import softplus
 
 from ptt_dist.data.clusters import Clusters
 from ptt_dist.data.summary import site_frequencies
+from ptt_dist.model.mean_field import LEVELS, find_modes, visible_response
 from ptt_dist.model.rbm import Rbm, Shape
-from ptt_dist.sampling.anchors import LEVELS, find_anchors
 from ptt_dist.sampling.annealing import Start
 
-MODES, MODE_CANDIDATES = 15, 256
+MODES = 15
 
 
 def _from_rows(name: str, model: Rbm, rows: NDArray[np.uint8], clusters: Clusters) -> Start:
@@ -24,20 +23,10 @@ def _from_rows(name: str, model: Rbm, rows: NDArray[np.uint8], clusters: Cluster
 
 
 def _heaviest_modes(model: Rbm, rows: NDArray[np.uint8], key: int) -> list[Start]:
-    """Mean-field states near `rows`, by the lower bound on their mass."""
-    means = torch.from_numpy(find_anchors(model, rows, MODE_CANDIDATES, key)).float() / LEVELS
-    weights, visible_bias, hidden_bias = model.shape.split(model.values.cpu())
-    logits = torch.addmm(visible_bias, means, weights.T).view(-1, *model.shape.visible)
-    if model.shape.is_binary:
-        norms, units = softplus(logits), logits.sigmoid()
-    else:
-        norms, units = logits.logsumexp(2), logits.softmax(2).flatten(1)
-    entropy = (torch.special.entr(means) + torch.special.entr(1 - means)).sum(1)
-    order = (norms.sum(1) + means @ hidden_bias + entropy).argsort(descending=True, stable=True)
-    hidden = torch.addmm(hidden_bias, units, weights)
+    means = torch.from_numpy(find_modes(model, rows, 2 * MODES, key)[:MODES]).float() / LEVELS
+    visible, _, hidden = visible_response(model.to("cpu"), means)
     return [
-        Start(f"mode {place}", logits[index].flatten().numpy(), hidden[index].numpy())
-        for place, index in enumerate(order[:MODES], 1)
+        Start(f"mode {k + 1}", visible[k].numpy(), hidden[k].numpy()) for k in range(len(means))
     ]
 
 

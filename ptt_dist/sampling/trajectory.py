@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from ptt_dist.errors import DamagedRun
 from ptt_dist.kernels.counters import derive
 from ptt_dist.model.exact import independent_log_z
+from ptt_dist.model.mean_field import find_modes
 from ptt_dist.model.rbm import Rbm
-from ptt_dist.sampling.anchors import Anchors, find_anchors
+from ptt_dist.sampling.anchors import Anchors
 from ptt_dist.sampling.equilibrium import Unsound
 from ptt_dist.sampling.estimate import Estimate
 from ptt_dist.sampling.reservoir import Build, BuildPlan, build_reservoir, verify_reservoir
@@ -71,7 +72,7 @@ class Trajectory:
 
         def save() -> NDArray[np.int16] | None:
             count, key = self.plan.anchors, derive(self.plan.key, serial, _CANDIDATES)
-            anchors = find_anchors(model.to(world.device), data, count, key) if count else None
+            anchors = find_modes(model.to(world.device), data, count, key) if count else None
             write_record(self.folder.rung(serial), {**record, "anchors": anchors})
             self.folder.prune("reservoirs", {self._saved_serial, serial})
             return anchors

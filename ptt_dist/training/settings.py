@@ -92,7 +92,7 @@ class Settings(_Checked):
         default=128,
         ge=0,
         le=1024,
-        description="Proposals near the data, for hidden modes; 0 is off",
+        description="Modes that the reservoir also proposes; 0 is off",
     )
     flips: bool = Field(
         default=True, description="Each round, offer to flip one hidden unit, v summed out"
