@@ -13,7 +13,7 @@ from ptt_dist.model.rbm import Rbm
 from ptt_dist.storage.records import Record
 from ptt_dist.training.settings import Settings
 
-FREE_BIT_VARIANCE = 0.25  # A direction with no more variance than one fair bit is not stiff.
+STIFF_VARIANCE = 0.5  # Twice a fair bit's. Shrinking a direction below it only slows learning.
 
 
 def describe_data(rows: NDArray[np.uint8], alphabet: Alphabet, settings: Settings) -> Record:
@@ -22,10 +22,10 @@ def describe_data(rows: NDArray[np.uint8], alphabet: Alphabet, settings: Setting
     count = min(settings.shrink, min(len(rows), len(means)) // 4)
     if count:
         directions, variances = principal_directions(rows, alphabet, count + 1, settings.seed)
-        floor = max([FREE_BIT_VARIANCE, *variances[count:]])
+        floor = max([STIFF_VARIANCE, *variances[count:]])
         if (stiff := variances > floor).any():
-            kept = floor / variances[stiff]
-            return {"means": means, "directions": directions[:, stiff], "kept": kept}
+            top = {"directions": directions[:, stiff], "variances": variances[stiff]}
+            return {"means": means, **top, "kept": floor / variances[stiff]}
     return {"means": means}
 
 

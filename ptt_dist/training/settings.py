@@ -86,7 +86,7 @@ class Settings(_Checked):
         default=0.25, gt=0.1, lt=0.5, description="Swap acceptance at which a rung is frozen"
     )
     reservoir: int = Field(
-        default=20_480, ge=1, description="Rows per reservoir, rounded up to a multiple of 2,048"
+        default=32_768, ge=1, description="Rows per reservoir, rounded up to a multiple of 2,048"
     )
     anchors: int = Field(
         default=128,

@@ -5,7 +5,6 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from ptt_dist.kernels.counters import derive
 from ptt_dist.model.rbm import Rbm
@@ -17,6 +16,7 @@ from ptt_dist.training.keys import Branch
 from ptt_dist.training.settings import Settings
 
 INITIAL_DEVIATION = 0.01
+SEEDED_DEVIATION = 0.9  # Of a seeded unit's input, over the data.
 
 
 @dataclass(frozen=True)
@@ -51,14 +51,22 @@ def build_plan(settings: Settings) -> BuildPlan:
     return BuildPlan(settings.reservoir, settings.chains, key, settings.anchors, settings.flips)
 
 
-def initial_model(independent: Rbm, means: NDArray[np.float64], seed: int) -> Rbm:
-    """Small random weights, with biases that cancel their mean: close to the first rung."""
-    shape = independent.shape
+def initial_model(independent: Rbm, summary: Record, seed: int) -> Rbm:
+    """Small random weights, with biases that cancel their mean: close to the first rung.
+
+    Up to half of the units also start along one stiff direction each. From noise alone they would
+    all settle on the first few, and leave the smaller subpopulations unlearned.
+    """
+    shape, means = independent.shape, summary["means"]
     # The energy gap to the first rung has a variance of about hidden · (field's variance)² / 32.
     spread = max(float((means * (1 - means)).sum()), 1.0)
     deviation = min(INITIAL_DEVIATION, math.sqrt(1 / (spread * math.sqrt(shape.hidden))))
     generator = np.random.default_rng(derive(seed, Branch.WEIGHTS) % 2**64)
     draws = generator.normal(0, deviation, (shape.units, shape.hidden))
+    if "directions" in summary:
+        seeded = min(shape.hidden // 2, len(summary["variances"]))
+        lengths = SEEDED_DEVIATION / np.sqrt(summary["variances"][:seeded])
+        draws[:, :seeded] += summary["directions"][:, :seeded] * lengths
     model = Rbm(shape, independent.values.clone())
     weights, visible, hidden = shape.split(model.values)
     weights += torch.from_numpy(draws)
@@ -69,7 +77,7 @@ def initial_model(independent: Rbm, means: NDArray[np.float64], seed: int) -> Rb
 
 def first_checkpoint(folder: RunFolder, seed: int) -> Record:
     independent = Rbm.from_arrays(read_record(folder.rung(FIRST)))
-    model = initial_model(independent, read_record(folder.data("summary"))["means"], seed)
+    model = initial_model(independent, read_record(folder.data("summary")), seed)
     return {
         "counters": asdict(Counters()),
         "last": {**model.arrays(), "score": asdict(Score(0, 0))},
