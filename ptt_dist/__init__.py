@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from ptt_dist.analysis.evaluation import Evaluation
     from ptt_dist.analysis.importing import import_model
     from ptt_dist.analysis.run import Run
+    from ptt_dist.analysis.speed.bench import bench
+    from ptt_dist.analysis.speed.plan import plan
+    from ptt_dist.analysis.speed.scale import ScalingStudy
     from ptt_dist.api import train
     from ptt_dist.sampling.verdict import Audit
     from ptt_dist.training.loop import Progress
@@ -27,10 +30,13 @@ __all__ = [
     "PttError",
     "Run",
     "Samples",
+    "ScalingStudy",
     "Stopped",
     "audit",
+    "bench",
     "compare",
     "import_model",
+    "plan",
     "train",
 ]
 
@@ -41,9 +47,12 @@ _HOMES = {
     "Progress": "training.loop",
     "Run": "analysis.run",
     "Samples": "analysis.drawing",
+    "ScalingStudy": "analysis.speed.scale",
     "audit": "analysis.auditing",
+    "bench": "analysis.speed.bench",
     "compare": "analysis.compare",
     "import_model": "analysis.importing",
+    "plan": "analysis.speed.plan",
     "train": "api",
 }
 

@@ -60,7 +60,9 @@ def test_real_data(pattern, updates, independent_sites, gain, shared_data, tmp_p
 def test_pcd_learns_but_claims_no_log_z(tmp_path):
     data = "builtin:family,rows=500,columns=20"
     start, end = (
-        ptt_dist.train(data, tmp_path, method="pcd", updates=updates, **QUICK).evaluate()
+        ptt_dist.train(data, tmp_path, method="pcd", updates=updates, **QUICK).evaluate(
+            ladder="saved"
+        )
         for updates in (1, 300)
     )
     assert end.log_z is end.log_likelihood is None

@@ -1,6 +1,7 @@
 """A search for a model's modes, as mean-field states: one hidden mean per unit."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -16,28 +17,52 @@ CANDIDATES, RELAXATIONS = 1024, 3
 NEGLIGIBLE = 30  # Nats under the heaviest state, at which one far from the data is dropped.
 
 
-def visible_response(model: Rbm, means: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Given hidden means: the visible logits, their log-normaliser, and the hidden logits back."""
-    weights, visible_bias, hidden_bias = model.shape.split(model.values)
-    logits = torch.addmm(visible_bias, means, weights.T)
-    if model.shape.is_binary:
-        norms, units = softplus(logits), logits.sigmoid()
-    else:  # With the letters in the middle, torch works on whole vectors of sites.
-        by_letter = logits.view(-1, *model.shape.visible).transpose(1, 2).contiguous()
-        top = by_letter.amax(1, keepdim=True)
-        totals = by_letter.sub_(top).exp_().sum(1, keepdim=True)
-        norms, units = (totals.log() + top)[:, 0], by_letter.div_(totals).transpose(1, 2).flatten(1)
-    return logits, norms.sum(1), torch.addmm(hidden_bias, units, weights)
+@dataclass(frozen=True)
+class Profiles:
+    """The visible layer's distributions, of independent sites, that some hidden means call up."""
+
+    logits: Tensor  # (profiles, units)
+    means: Tensor
+    entropies: Tensor
+
+    @classmethod
+    def given(cls, model: Rbm, hidden_means: Tensor) -> "Profiles":
+        weights, visible_bias, _ = model.shape.split(model.values)
+        logits = torch.addmm(visible_bias, hidden_means, weights.T)
+        if model.shape.is_binary:
+            norms, means = softplus(logits), logits.sigmoid()
+        else:  # With the letters in the middle, torch works on whole vectors of sites.
+            by_letter = (
+                logits.view(-1, *model.shape.visible)
+                .transpose(1, 2)
+                .clone(memory_format=torch.contiguous_format)
+            )
+            top = by_letter.amax(1, keepdim=True)
+            totals = by_letter.sub_(top).exp_().sum(1, keepdim=True)
+            norms, means = (
+                (totals.log() + top)[:, 0],
+                by_letter.div_(totals).transpose(1, 2).flatten(1),
+            )
+        return cls(logits, means, norms.sum(1) - (means * logits).sum(1))
+
+    def hidden_logits(self, model: Rbm) -> Tensor:
+        weights, _, hidden_bias = model.shape.split(model.values)
+        return torch.addmm(hidden_bias, self.means, weights)
+
+    def log_weights(self, model: Rbm) -> Tensor:
+        """Lower bounds on the weight that `model` has near each profile."""
+        hidden_part = softplus(self.hidden_logits(model)).sum(1)
+        return self.means @ model.visible_bias.flatten() + hidden_part + self.entropies
 
 
 def _relax(model: Rbm, starts: Tensor) -> tuple[Tensor, Tensor]:
-    """The states that `starts` lead to, in levels, and a lower bound on each one's log-weight."""
+    """The states that `starts` lead to, in levels, and their `log_weights`."""
     states, bounds = [], []
     for means in starts.split(128):
         for _ in range(RELAXATIONS):
-            means = visible_response(model, means)[2].sigmoid_()
-        entropy = (torch.special.entr(means) + torch.special.entr(1 - means)).sum(1)
-        bounds.append(visible_response(model, means)[1] + means @ model.hidden_bias + entropy)
+            profiles = Profiles.given(model, means)
+            means = profiles.hidden_logits(model).sigmoid_()
+        bounds.append(profiles.log_weights(model))
         states.append(means)
     return (torch.cat(states) * LEVELS).round().double().cpu(), torch.cat(bounds).cpu()
 

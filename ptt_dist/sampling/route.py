@@ -1,14 +1,17 @@
 """A ladder after the fact: rungs are added along a route of models until every link holds."""
 
 import logging
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from ptt_dist.kernels.counters import derive
+from ptt_dist.model.mean_field import LEVELS, Profiles, find_modes
 from ptt_dist.model.rbm import Rbm
 from ptt_dist.sampling.equilibrium import Unsound
 from ptt_dist.sampling.ladder import Ladder
@@ -16,8 +19,9 @@ from ptt_dist.sampling.trajectory import Trajectory
 
 log = logging.getLogger("ptt_dist")
 MAX_GAP_DEVIATION = 1.5  # Between neighbouring rungs: an acceptance of about 0.29.
+MAX_MODE_GROWTH, UNSEEN_MASS = 2.5, 1e-4  # Nats per link, counted from this mass.
 MAX_FAILURES_IN_A_ROW, MAX_RUNGS = 6, 1000
-_PROBES = 512
+_PROBES, _MODES = 512, 128
 
 
 @dataclass(frozen=True)
@@ -48,15 +52,28 @@ def _loaded(load: Callable[[], Rbm]) -> Rbm:
 
 
 def _furthest(
-    trajectory: Trajectory, route: Route, here: float, probes: NDArray[np.uint8]
+    trajectory: Trajectory,
+    route: Route,
+    here: float,
+    probes: NDArray[np.uint8],
+    modes: NDArray[np.int16],
 ) -> float:
-    """How far along the route the models stay close to the trajectory's last rung."""
+    """How far along the route the models stay close to the trajectory's last rung.
+
+    `probes` are samples of that rung. They cannot see the final model's `modes` grow.
+    """
     team, states = trajectory.team, trajectory.team.upload(probes)
+    means = torch.from_numpy(modes).float() / LEVELS
     base = trajectory.source.model.prepare(team.kernels).evaluate(states)[1]
 
     def is_close(place: float) -> bool:
-        gaps = route.at(place).prepare(team.kernels).evaluate(states)[1] - base
-        return bool(gaps.std() <= MAX_GAP_DEVIATION)
+        model = route.at(place)
+        gaps = model.prepare(team.kernels).evaluate(states)[1] - base
+        log_z = trajectory.log_z.value + float((-gaps).logsumexp(0)) - math.log(len(gaps))
+        profiles = Profiles.given(model, means)
+        before = profiles.log_weights(trajectory.source.model) - trajectory.log_z.value
+        growth = profiles.log_weights(model) - log_z - before.clamp(min=math.log(UNSEEN_MASS))
+        return bool(gaps.std() <= MAX_GAP_DEVIATION) and bool(growth.max() <= MAX_MODE_GROWTH)
 
     low, high = here, int(here) + 1.0
     while is_close(high):
@@ -78,12 +95,13 @@ def climb(
     """
     team, plan = trajectory.team, trajectory.plan
     places: list[float] = []
+    modes = team.world.on_root(lambda: find_modes(route.at(route.end), data, _MODES, plan.key))
     while here < route.end:
         if len(places) == MAX_RUNGS:
             raise Unsound(f"{MAX_RUNGS} rungs did not reach the model")
         source, key = trajectory.source, derive(plan.key, -1, len(places))
         probes = Ladder(team.flat(_PROBES), source, [(source.model, None)], _PROBES, key)
-        search = partial(_furthest, trajectory, route, here, probes.population(1).states)
+        search = partial(_furthest, trajectory, route, here, probes.population(1).states, modes)
         there = team.world.on_root(search)
         for failures in range(MAX_FAILURES_IN_A_ROW + 1):
             rows = max(plan.rows, last_rows) if there == route.end else plan.rows

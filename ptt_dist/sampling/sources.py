@@ -42,7 +42,7 @@ class IndependentSites(Source):
 
 
 class Reservoir(Source):
-    """Stored samples, drawn in shuffled passes, so that all rows are used equally often."""
+    """Stored samples, drawn in shuffled passes, in which every row is equally likely."""
 
     sweeps = 0
 

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from ptt_dist.data.clusters import Clusters
 from ptt_dist.data.summary import site_frequencies
-from ptt_dist.model.mean_field import LEVELS, find_modes, visible_response
+from ptt_dist.model.mean_field import LEVELS, Profiles, find_modes
 from ptt_dist.model.rbm import Rbm, Shape
 from ptt_dist.sampling.annealing import Start
 
@@ -24,7 +24,9 @@ def _from_rows(name: str, model: Rbm, rows: NDArray[np.uint8], clusters: Cluster
 
 def _heaviest_modes(model: Rbm, rows: NDArray[np.uint8], key: int) -> list[Start]:
     means = torch.from_numpy(find_modes(model, rows, 2 * MODES, key)[:MODES]).float() / LEVELS
-    visible, _, hidden = visible_response(model.to("cpu"), means)
+    model = model.to("cpu")
+    profiles = Profiles.given(model, means)
+    visible, hidden = profiles.logits, profiles.hidden_logits(model)
     return [
         Start(f"mode {k + 1}", visible[k].numpy(), hidden[k].numpy()) for k in range(len(means))
     ]

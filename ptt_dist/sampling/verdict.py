@@ -51,7 +51,7 @@ def _judge_log_z(
             f"{figures}, {gap:.1f} nats above the claimed {claim:.2f}. The model has mass that "
             f"the claim misses, so its likelihoods are too good by at least that much."
         )
-    if not noise <= MAX_ERROR:
+    if not (noise <= MAX_ERROR and math.isfinite(gap)):
         return (
             "inconclusive",
             f"{figures}: too imprecise to test the claimed {claim:.2f} ± {claim_error:.2f}.",

@@ -33,8 +33,8 @@ from ptt_dist.training.settings import Settings, gather_settings
 # The largest calibration: parameters, and multiplications in the sweeps of one update.
 CALIBRATION = {"cpu": (4e6, 2e10), "cuda": (5e7, 2e12)}
 CALIBRATION_ROWS, FEWEST_COLUMNS = 2000, 128
-WINDOW = Window(warm=2, updates=24, seconds=1.5)
-BUILD_WARM_UP, BUILD_SPACING = 100, 7  # Typical rounds; a run measures how many it needs.
+WINDOW = Window(warm=2, updates=24, patience=300, seconds=1.5)
+BUILD_WARM_UP, BUILD_SPACING = 80, 5  # Typical rounds; a run measures how many it needs.
 
 
 @dataclass(frozen=True)
@@ -98,9 +98,9 @@ def _calibrate(team: Team, table: Table, settings: Settings, size: Load) -> Cost
     points = []
     for divisor in (4, 1):
         sizes = {"chains": size.chains // divisor, "batch": max(1, size.batch // divisor)}
-        # A build that happened to come would only delay the answer.
-        sizes |= {"hidden": size.shape.hidden, "reservoir": 1}
-        small = settings.model_copy(update=sizes)
+        # The first reservoir should come soon and cost little.
+        hurried = {"reservoir": 1, "target_acceptance": 0.49, "updates": 10**6}
+        small = settings.model_copy(update={**sizes, **hurried, "hidden": size.shape.hidden})
         with tempfile.TemporaryDirectory(prefix="ptt-dist-") as scratch:
             trial, _ = run_trial(team, lambda: sample, small, WINDOW, Path(scratch))
         load = replace(Load.measured(size.shape, small, team.layout, trial), build_sweeps=0)
@@ -203,6 +203,8 @@ def plan(
             f"The {rungs} rungs and the length of each build are guesses, and so are the total "
             "time and the disk: a run adds rungs as its data demand."
         )
+    if chosen.audit == "on":
+        guesses.append("The audit is left out of the times; it adds up to about a fifth.")
     if size.shape != shape:
         guesses.append(
             f"Times are scaled up from {size.shape.sites:,} columns and {size.shape.hidden:,} "

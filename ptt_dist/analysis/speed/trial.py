@@ -33,9 +33,7 @@ class Window:
 
     warm: int = 3  # These load the kernels and first touch memory.
     updates: int = 100
-    patience: int = (
-        0  # Further updates to wait for PTT's first frozen rung, which doubles the work.
-    )
+    patience: int = 0  # Further updates to wait for PTT's first reservoir, and so its full work.
     seconds: float = math.inf
 
 
@@ -111,7 +109,7 @@ class _Laps:
 
 class _TimedTrainer(Trainer):
     def __init__(self, team: Team, folder: RunFolder, settings: Settings, window: Window) -> None:
-        super().__init__(team, folder, settings, math.inf)
+        super().__init__(team, folder, settings.model_copy(update={"audit": "off"}), math.inf)
         self.window, self.calls, self.live_rungs = window, 0, 0
         self.patience = window.patience if settings.method == "ptt" else 0
         self.whole, self.parts, self.between = _Laps(), _Laps(), _Laps()
@@ -120,7 +118,10 @@ class _TimedTrainer(Trainer):
     def update(self) -> bool:
         meter, device = self.world.meter, self.world.device
         live_rungs = len(self.method.ladder.simulated)
-        if self.patience and live_rungs == 1:
+        growing = (
+            live_rungs == 1 if self.settings.live_rungs == "all" else not self.trajectory.update
+        )
+        if self.patience and growing:
             self.patience -= 1
             return super().update()
         number, on_gpu = self.calls - self.window.warm, device.type == "cuda"
