@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ptt_dist.data.alphabet import Alphabet
+from ptt_dist.data.names import Names
 from ptt_dist.data.residues import encode_alignment
 from ptt_dist.data.stream import Stream, quote
 from ptt_dist.data.table import Table, row_blocks
@@ -26,14 +27,18 @@ class _Record(NamedTuple):
     letters: bytes
 
     @property
+    def name(self) -> bytes:
+        return (self.header.split(maxsplit=1) or [b""])[0]
+
+    @property
     def place(self) -> str:
-        name = (self.header.split() or [b""])[0]
-        return f"record {self.number} ({quote(name)}, from line {self.line})"
+        return f"record {self.number} ({quote(self.name)}, from line {self.line})"
 
 
 def read_fasta(stream: Stream, alphabet: Alphabet | None) -> Table:
     """Read all the letters first, since only the whole file tells the alphabet."""
     cells = bytearray()  # Grows in place, where joining blocks would double the peak memory.
+    names = bytearray()
     places: dict[str, str] = {}
     seen, stops = b"", 0
     star_is_stop = alphabet is None or "*" not in alphabet.letters
@@ -48,6 +53,7 @@ def read_fasta(stream: Stream, alphabet: Alphabet | None) -> Table:
             places[chr(code)] = f"{record.place}, column {record.letters.index(code) + 1}"
             seen += bytes([code])
         cells += record.letters
+        names += record.name + b"\n"
     assert first is not None, "This reader is only chosen for files with a '>' line."
 
     letters = np.frombuffer(cells, np.uint8).reshape(-1, len(first.letters))
@@ -55,6 +61,7 @@ def read_fasta(stream: Stream, alphabet: Alphabet | None) -> Table:
         place = next(place for symbol, place in places.items() if ord(symbol) in _INSERTS)
         raise _inserts_error(stream.name, place)
     table = encode_alignment(stream.name, letters, places, alphabet)
+    table = replace(table, names=Names(np.frombuffer(names, np.uint8)))
     if stops:
         return replace(table, notes=(*table.notes, f"final stop signs (*) dropped: {stops:,}"))
     return table

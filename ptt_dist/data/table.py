@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ptt_dist.data.alphabet import Alphabet
+from ptt_dist.data.names import Names
 
 BLOCK_CELLS = 1 << 19  # Temporaries of 8 bytes per cell then stay within a few megabytes.
 
@@ -19,6 +20,7 @@ class Table:
     alphabet: Alphabet
     source: str
     notes: tuple[str, ...] = ()
+    names: Names | None = None  # Of the rows, where the format has them.
 
     def __post_init__(self) -> None:
         if self.rows.dtype != np.uint8 or self.rows.ndim != 2 or not self.rows.flags.c_contiguous:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from ptt_dist.data.alphabet import BY_NAME, Alphabet
 from ptt_dist.data.builtin import PREFIX
+from ptt_dist.data.names import Names
 from ptt_dist.data.read import load_table
 from ptt_dist.data.split import holdout_split
 from ptt_dist.data.table import Table, fingerprint
@@ -17,7 +18,7 @@ from ptt_dist.errors import InputError
 from ptt_dist.model.rbm import Rbm, Shape
 from ptt_dist.sampling.trajectory import Trajectory
 from ptt_dist.storage.folder import RunFolder
-from ptt_dist.storage.records import Record, write_record
+from ptt_dist.storage.records import Record, read_record, write_record
 from ptt_dist.storage.rows import map_rows, write_rows
 from ptt_dist.training.optimiser import describe_data
 from ptt_dist.training.settings import Settings, resumed_settings
@@ -101,13 +102,16 @@ def create_run(folder: RunFolder, inputs: Inputs, settings: Settings, **describe
     data, alphabet = inputs.data.rows, inputs.data.alphabet
     fraction = 0 if inputs.test else settings.holdout
     train, held = holdout_split(len(data), fraction, settings.split_seed)
-    test = data
+    test = inputs.test or inputs.data
     if inputs.test:
-        test, held = inputs.test.rows, np.arange(len(inputs.test.rows))
+        held = np.arange(len(test.rows))
     folder.lay_out()
     write_rows(folder.data("train"), data, train)
     if len(held):
-        write_rows(folder.data("test"), test, held)
+        write_rows(folder.data("test"), test.rows, held)
+    for role, names, chosen in (("train", inputs.data.names, train), ("test", test.names, held)):
+        if names is not None and len(chosen):
+            write_record(folder.data(f"{role}_names"), {"text": names.take(chosen).text})
     summary = describe_data(map_rows(folder.data("train")), alphabet, settings)
     write_record(folder.data("summary"), summary)
     # One pseudo-row keeps constant columns and unseen letters finite.
@@ -123,6 +127,12 @@ def create_run(folder: RunFolder, inputs: Inputs, settings: Settings, **describe
             "test_rows": len(held),
         }
     )
+
+
+def stored_names(folder: RunFolder, role: str) -> Names | None:
+    """Of the "train" or the "test" rows; None for nameless data."""
+    path = folder.data(f"{role}_names")
+    return Names(read_record(path)["text"]) if path.exists() else None
 
 
 @dataclass(frozen=True)
