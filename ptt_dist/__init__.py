@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from ptt_dist.analysis.drawing import Samples
     from ptt_dist.analysis.evaluation import Evaluation
     from ptt_dist.analysis.importing import import_model
+    from ptt_dist.analysis.report.writing import report
     from ptt_dist.analysis.run import Run
     from ptt_dist.analysis.speed.bench import bench
     from ptt_dist.analysis.speed.plan import plan
@@ -37,6 +38,7 @@ __all__ = [
     "compare",
     "import_model",
     "plan",
+    "report",
     "train",
 ]
 
@@ -53,6 +55,7 @@ _HOMES = {
     "compare": "analysis.compare",
     "import_model": "analysis.importing",
     "plan": "analysis.speed.plan",
+    "report": "analysis.report.writing",
     "train": "api",
 }
 
