@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Usage: launch/quickstart.sh [DATA] [flags of train]
 # Install ptt-dist into the checkout's .venv, unless it is there, and train on DATA or on the
-# built-in family. The run goes to runs/NAME unless --out says otherwise.
+# built-in family. The run goes to runs/NAME unless --out says otherwise, and its report to
+# report.html in that folder.
 # PYTHON names the Python, 3.11 or later, that makes the environment.
 set -euo pipefail
 # shellcheck source=launch/common.sh
@@ -34,4 +35,25 @@ if [[ " $* " != *" --out"[\ =]* ]]; then
     echo "The run goes to runs/$name." >&2
     set -- --out "runs/$name" "$@"
 fi
-exec "$venv/bin/ptt-dist" train "$data" "$@"
+
+run='' results=1 resources=() previous=''
+for word in "$@"; do
+    case $previous in
+        --out) run=$word ;;
+        --device | --threads) resources+=("$previous=$word") ;;
+    esac
+    case $word in
+        --out=*) run=${word#--out=} ;;
+        --device=* | --threads=*) resources+=("$word") ;;
+        --json) results=2 ;; # Standard output is then train's one object.
+        -h | --help) exec "$venv/bin/ptt-dist" train --help ;;
+    esac
+    previous=$word
+done
+
+trained=0 reported=0
+supervise TERM "$venv/bin/ptt-dist" train "$data" "$@" || trained=$?
+((trained == 0 || trained == 3)) || exit "$trained" # An unreliable run needs its report most.
+supervise TERM "$venv/bin/ptt-dist" report --out "$run/report.html" --force \
+    ${resources[@]+"${resources[@]}"} -- "$run" >&"$results" || reported=$?
+exit $((trained ? trained : reported))
