@@ -90,7 +90,7 @@ def test_the_verdict_comes_first_and_data_sets_stay_apart(page):
     verdicts, first, second = text.split("<h2>Data set")
     assert all(words in verdicts for words in ("Mass is missing.", "Train again.", "unaudited"))
     assert "badge unreliable" in first and "squares" not in first
-    assert "2: squares has no curves" in second and "no held-out rows" in second
+    assert "Run 2 has no curves" in second and "no held-out rows" in second
     both = {"moments", "components", "shares", "replicas", "neighbours"}
     expected = {f"{name}-1.png" for name in (*both, "likelihood", "ladder")}
     expected |= {f"{name}-2.png" for name in (*both, "pictures")}

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
-from matplotlib import style
+from matplotlib import colormaps, style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.lines import Line2D
@@ -287,6 +287,7 @@ def neighbours(data: DataFacts) -> Figure | None:
 def _mosaic(rows: Rows | Floats, shape: tuple[int, int], across: int = 16) -> Floats:
     """Pictures side by side, with NaN between them."""
     down = -(-len(rows) // across)
+    across = min(across, len(rows))
     tiles = np.full((down * across, shape[0] + 1, shape[1] + 1), np.nan)
     tiles[: len(rows), :-1, :-1] = rows.reshape(-1, *shape)
     return np.block([list(line) for line in np.split(tiles, down)])[:-1, :-1]
@@ -305,10 +306,12 @@ def pictures(data: DataFacts) -> Figure | None:
     height = min(3.0, 1.15 * data.image_shape[0] / data.image_shape[1]) + 0.4
     figure, panels = _panels(len(sheets), 1, 9, height)
     for panel, (title, rows, signed) in zip(panels, sheets, strict=True):
-        axes, colours = panel.subplots(), "RdBu_r" if signed else "gray"
+        colours = colormaps["RdBu_r" if signed else "gray"].with_extremes(bad=GREY)
+        axes = panel.subplots()
         sheet = _mosaic(rows, data.image_shape)
         axes.imshow(sheet, cmap=colours, vmin=-1 if signed else 0, vmax=1, interpolation="nearest")
         axes.set_title(title, loc="left")
+        axes.set_anchor("W")
         axes.set_axis_off()
     return figure
 
