@@ -1,6 +1,7 @@
 """The audit, against enumeration and the published models, and training that audits itself."""
 
 import json
+import signal
 import subprocess
 import sys
 from dataclasses import replace
@@ -18,9 +19,11 @@ from ptt_dist.model.rbm import Rbm
 from ptt_dist.sampling import annealing
 from ptt_dist.sampling.audit import Auditor, Claim
 from ptt_dist.sampling.ladder import Trace
+from ptt_dist.sampling.trajectory import Trajectory
 from ptt_dist.sampling.travel import replay, round_trips
 from ptt_dist.sampling.verdict import Shares, judge
 from ptt_dist.training import watchdog
+from ptt_dist.training.loop import Trainer
 from ptt_dist.training.ptt import TrajectoryTempering
 
 FAMILY = "builtin:family,rows=500,columns=24"
@@ -126,7 +129,7 @@ def test_a_product_too_large_to_enumerate(shared_data):
 
 def mislead(monkeypatch, lies):
     """The ladder reads 5 nats low from its fourth rung on, until `lies` rewinds have passed."""
-    log_z, rewind, rewinds = TrajectoryTempering.log_z, TrajectoryTempering.rewind, []
+    log_z, rewind, rewinds = TrajectoryTempering.log_z, Trainer._rewind, []
 
     def lying(method, final):
         estimate = log_z(method, final)
@@ -134,7 +137,7 @@ def mislead(monkeypatch, lies):
         return replace(estimate, value=estimate.value - 5 * wrong)
 
     monkeypatch.setattr(TrajectoryTempering, "log_z", lying)
-    monkeypatch.setattr(TrajectoryTempering, "rewind", lambda m: rewinds.append(1) or rewind(m))
+    monkeypatch.setattr(Trainer, "_rewind", lambda *both: rewinds.append(1) or rewind(*both))
     monkeypatch.setattr(watchdog, "INTERIM_SWEEPS", 8_000)
 
 
@@ -146,7 +149,39 @@ def test_a_failed_audit_is_repaired(tmp_path, monkeypatch):
     (rewind,) = (line for line in lines if line["event"] == "rewind")
     assert "audit failed" in rewind["cause"] and rewind["update"] < rewind["from_update"]
     assert result.verdict == "consistent" and "round trips" in result.reasons[-1]
+    assert np.abs(run.parameters()["weights"]).max() > 0.5  # It has learned again from rung 0.
     assert abs(result.log_z - result.exact_log_z) < 4 * result.log_z_error
+
+
+def test_a_stop_during_a_repair_resumes_to_the_same_model(tmp_path, monkeypatch):
+    """The final audit fails once, so the run goes back to a rung whose reservoir is gone."""
+    final, repair, first_rungs = watchdog.Watchdog.final, Trajectory.repair, []
+
+    def failing_once(dog, model, claim):
+        wrong = 5 * (dog.ledger.repairs == 0)
+        dog.ledger.sound_rung = first_rungs[0]
+        return final(dog, model, replace(claim, log_z=claim.log_z - wrong))
+
+    def noting_first_rung(trajectory, *arguments):
+        build = extend(trajectory, *arguments)
+        first_rungs.append(trajectory.serials[1])
+        return build
+
+    def interrupted(trajectory, expected):
+        if expected and len(trajectory.serials) > 1:
+            signal.raise_signal(signal.SIGUSR1)
+        repair(trajectory, expected)
+
+    extend = Trajectory.extend
+    monkeypatch.setattr(Trajectory, "extend", noting_first_rung)
+    monkeypatch.setattr(watchdog.Watchdog, "final", failing_once)
+    whole = ptt_dist.train(FAMILY, tmp_path / "whole", **QUICK)
+    with monkeypatch.context() as patch, pytest.raises(ptt_dist.Stopped):
+        patch.setattr(Trajectory, "repair", interrupted)
+        ptt_dist.train(FAMILY, tmp_path / "cut", **QUICK)
+    cut = ptt_dist.train(FAMILY, tmp_path / "cut", **QUICK)
+    assert np.array_equal(cut.parameters()["weights"], whole.parameters()["weights"])
+    assert cut.evaluate() == whole.evaluate() and whole.verdict == "consistent"
 
 
 def test_a_run_beyond_repair_is_unreliable_everywhere(tmp_path, monkeypatch):
@@ -162,6 +197,17 @@ def test_a_run_beyond_repair_is_unreliable_everywhere(tmp_path, monkeypatch):
         )
         (line,) = (line for line in done.stdout.splitlines() if line.startswith("log-likelihood"))
         assert done.returncode == 3 and "unreliable" in line
+
+
+def test_a_conviction_outlasts_a_stop(tmp_path, monkeypatch):
+    def stop_once_convicted(progress):
+        if progress.unreliable:
+            signal.raise_signal(signal.SIGUSR1)
+
+    mislead(monkeypatch, 99)
+    with pytest.raises(ptt_dist.Stopped):
+        ptt_dist.train(FAMILY, tmp_path, progress=stop_once_convicted, **{**QUICK, "updates": 2000})
+    assert ptt_dist.Run(tmp_path).evaluate().verdict == "unreliable"
 
 
 def test_a_passed_audit_changes_no_bit_and_keeps_to_its_budget(tmp_path, monkeypatch):

@@ -106,6 +106,18 @@ def test_every_format_holds_the_same_rows(small, tmp_path):
     assert len(list(tmp_path.iterdir())) == 5
 
 
+def test_force_replaces_only_an_array_and_only_once_it_can(small, tmp_path, monkeypatch):
+    run, _ = small
+    zarr.create_array(tmp_path / "old.zarr", data=np.arange(3))
+    zarr.open_group(tmp_path / "group.zarr")
+    with pytest.raises(ptt_dist.InputError, match="already exists"):
+        run.sample(5, tmp_path / "group.zarr", force=True)
+    monkeypatch.setattr(route, "MAX_RUNGS", 0)
+    with pytest.raises(ptt_dist.PttError, match="No ladder"):
+        run.sample(5, tmp_path / "old.zarr", force=True)
+    assert zarr.open_array(tmp_path / "old.zarr")[:].tolist() == [0, 1, 2]
+
+
 def test_the_ladder_gives_the_shares_that_gibbs_sampling_cannot(tmp_path):
     model = two_modes(40, 3, 1.5)
     exact = (Enumeration(model).sample(200_000, 0).mean(1) > 0.5).mean()

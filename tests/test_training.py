@@ -131,7 +131,7 @@ def test_a_collapsed_link_rewinds_and_the_run_ends_right(tmp_path):
     run = ptt_dist.train("builtin:family,rows=500,columns=30", tmp_path, **options)
     rewinds = events(run, "rewind")
     assert rewinds and all(line["update"] <= line["from_update"] for line in rewinds)
-    assert run.evaluate().updates == 60
+    assert run.evaluate().updates == 60 and np.abs(run.parameters()["weights"]).max() > 0.5
     assert_log_z_is_right(run.evaluate())
 
 

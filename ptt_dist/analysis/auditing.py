@@ -18,6 +18,7 @@ from ptt_dist.training.dataset import DataSource
 from ptt_dist.training.settings import resources_from
 from ptt_dist.training.teams import joined_team
 
+NO_LADDER_REMEDY = "Take the annealed log Z as a lower bound only, or train the model by PTT."
 SWEEPS, ATTEMPTS = 700_000, 3  # At effort 1. Each attempt is thrice as long as the one before.
 
 
@@ -36,22 +37,18 @@ def audit_saved(team: Team, saved: SavedModel, seed: int = 0, effort: float = 1)
     auditor = Auditor(team, saved.rows.train, saved.alphabet)
     audit = auditor.audit(saved.model, claim, derive(seed, -4), sweeps, ATTEMPTS)
     if partition.failure:
-        audit = replace(audit, reasons=[partition.failure, *audit.reasons])
-    if earlier and earlier.verdict == "unreliable" != audit.verdict:
-        # Mass that was found once is there, whether or not this audit found it too.
-        reasons = [
-            *(f"Earlier: {r.removeprefix('Earlier: ')}" for r in earlier.reasons[:2]),
-            *audit.reasons,
-        ]
-        audit = replace(audit, verdict="unreliable", reasons=reasons, remedy=earlier.remedy)
+        remedy = audit.remedy if audit.verdict == "unreliable" else NO_LADDER_REMEDY
+        audit = replace(audit, reasons=[partition.failure, *audit.reasons], remedy=remedy)
+    audit = audit.after(earlier) if earlier else audit
     team.world.on_root(lambda: saved.remember("audit", asdict(audit)))
     return audit
 
 
 def checked_partition(team: Team, saved: SavedModel) -> Partition:
-    """`find_partition`, with an audit of a ladder that was built after the fact."""
+    """`find_partition`, with an audit of any log Z that training's own audit did not test."""
     partition = find_partition(team, saved)
-    due = saved.score.log_z is None and saved.settings.audit == "on"
+    untested = saved.score.log_z is None or (saved.finished and not saved.is_last)
+    due = untested and saved.settings.audit == "on"
     if due and not team.world.on_root(lambda: saved.finding("audit") is not None):
         audit_saved(team, saved)
     return partition

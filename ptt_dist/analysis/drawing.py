@@ -1,7 +1,7 @@
 """Samples of a saved model: in equilibrium through a ladder, or by plainer means for comparison."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,12 +19,13 @@ from ptt_dist.kernels.counters import chain_uniforms, derive
 from ptt_dist.model.clamp import Clamp
 from ptt_dist.model.rbm import Rbm
 from ptt_dist.sampling.equilibrium import Unsound
-from ptt_dist.sampling.estimate import LINEAGES
+from ptt_dist.sampling.estimate import LINEAGES, Estimate
 from ptt_dist.sampling.ladder import Ladder, Population
 from ptt_dist.sampling.route import Route, climb
 from ptt_dist.sampling.sources import IndependentSites
 from ptt_dist.sampling.team import Team
 from ptt_dist.sampling.trajectory import Trajectory
+from ptt_dist.sampling.verdict import judge_log_z
 from ptt_dist.storage.reservoirs import CHUNK_ROWS, ReservoirReader
 from ptt_dist.storage.samples import Sink, sample_sink
 from ptt_dist.training.state import build_plan
@@ -65,7 +66,7 @@ class Samples:
     count: int
     effective_count: int | None  # Of independent samples; None for methods that measure nothing.
     rows: Rows | None  # States, on rank 0, unless they went to a file.
-    verdict: str  # The model's.
+    verdict: str  # The model's; `unreliable` too if the samples miss mass that an audit found.
 
 
 def effective_count(table: NDArray[np.int64]) -> int:
@@ -88,9 +89,14 @@ def _stand_on_saved_reservoir(trajectory: Trajectory, saved: SavedModel) -> floa
 
 
 def _by_ladder(
-    team: Team, saved: SavedModel, route: Route, request: Request, near: Path, emit: Sink
-) -> int:
-    """The samples are a reservoir of the model itself. Returns their effective count."""
+    team: Team,
+    saved: SavedModel,
+    route: Route,
+    request: Request,
+    near: Path,
+    emit: Callable[[Rows], Rows],
+) -> tuple[int, Estimate]:
+    """The samples are a reservoir of the model itself. Returns their worth, and log Z."""
     world, count = team.world, request.count
     with scratch_trajectory(team, route, request.seed, near) as trajectory:
         rows = min(max(trajectory.plan.rows, 2 * count), MAX_LOWER_ROWS)
@@ -113,15 +119,30 @@ def _by_ladder(
             reader = ReservoirReader(trajectory.folder.reservoir(trajectory.serials[-1]))
             for chunk in chunks:
                 block = reader.read(chunk)[: count - chunk * CHUNK_ROWS]
-                states = np.ascontiguousarray(block[:, :-1])
-                np.add.at(table, (block[:, -1], clusters.assign(states)), 1)
-                emit(states)
+                written = emit(np.ascontiguousarray(block[:, :-1]))
+                np.add.at(table, (block[:, -1], clusters.assign(written)), 1)
 
         chunks = range(-(-count // CHUNK_ROWS))
         for first in chunks[::64]:  # In parts, so that no rank waits long for rank 0.
             world.on_root(partial(copy_out, chunks[first : first + 64]))
             team.stop_if_agreed()
-        return world.on_root(lambda: effective_count(table))
+        if trajectory.log_z.closed_variance:
+            log.warning("The samples descend from few ancestors, so their worth is an upper bound.")
+        return world.on_root(lambda: effective_count(table)), trajectory.log_z
+
+
+def _misses_mass(saved: SavedModel, log_z: Estimate) -> bool:
+    """Test the samples' own ladder against the run's audit, if there is one."""
+    audit = saved.audit
+    if not audit or audit.log_z is None:
+        return False
+    verdict, _ = judge_log_z(audit.log_z, audit.log_z_error or 0, log_z.value, log_z.error)
+    if verdict == "unreliable":
+        gap = audit.log_z - log_z.value
+        log.warning(
+            "The samples' ladder misses %.1f nats that the audit found. Try another --seed.", gap
+        )
+    return verdict == "unreliable"
 
 
 def _advance(ladder: Ladder, rounds: int, sweeps: int) -> None:
@@ -173,11 +194,13 @@ def draw_samples(
     partition = world.on_root(lambda: known_partition(saved))
     route = world.on_all(lambda: partition.route(saved) if partition else saved.route)
     route = route.mapped(clamp.condition) if clamp else route
+    verdict = world.on_root(lambda: saved.verdict)
     blocks: list[Rows] = []
     sinks: list[Sink] = [blocks.append]
 
-    def emit(rows: Rows) -> None:
-        sinks[-1](clamp.impose(rows) if clamp else rows)
+    def emit(rows: Rows) -> Rows:
+        sinks[-1](rows := clamp.impose(rows) if clamp else rows)
+        return rows
 
     with ExitStack() as held:
         if out:
@@ -186,11 +209,13 @@ def draw_samples(
         effective, model = None, route.at(route.end)
         if request.method == "ptt":
             near = out.parent if out else saved.folder.path
-            effective = _by_ladder(team, saved, route, request, near, emit)
+            effective, log_z = _by_ladder(team, saved, route, request, near, emit)
+            if not clamp and world.on_root(lambda: _misses_mass(saved, log_z)):
+                verdict = "unreliable"
         else:
             gibbs = _by_gibbs(team, model, saved.rows.train, request)
             for rows in _by_temperature(team, model, request) if request.method == "pt" else gibbs:
-                world.on_root(partial(emit, rows))
+                world.on_root(partial(lambda block: len(emit(block)), rows))
         world.on_root(held.close)
     rows_kept = np.concatenate(blocks) if blocks else None
-    return Samples(request.count, effective, rows_kept, world.on_root(lambda: saved.verdict))
+    return Samples(request.count, effective, rows_kept, verdict)

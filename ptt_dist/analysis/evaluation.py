@@ -9,6 +9,7 @@ from ptt_dist.data.read import load_table
 from ptt_dist.errors import InputError
 from ptt_dist.model.exact import Enumeration, is_enumerable
 from ptt_dist.sampling.team import Team
+from ptt_dist.sampling.verdict import judge_log_z
 from ptt_dist.training.dataset import DataSource
 
 LADDERS = ("auto", "saved", "whole")
@@ -50,9 +51,18 @@ def evaluate_saved(
     energy = team.mean_energy(saved.model.prepare(team.kernels), rows)
     exact = Enumeration(saved.model).log_z if is_enumerable(saved.model.shape) else None
     log_z, audit = partition.log_z if partition else None, saved.audit
-    reasons = audit.reasons if audit else []
+    verdict, reasons = saved.verdict, audit.reasons if audit else []
     if partition and partition.failure and partition.failure not in reasons:
         reasons = [partition.failure, *reasons]
+        verdict = "inconclusive" if verdict == "consistent" else verdict
+    elif (
+        ladder == "whole" and audit and audit.log_z is not None and partition and log_z is not None
+    ):
+        # The audit judged another number.
+        new, reason = judge_log_z(audit.log_z, audit.log_z_error or 0, log_z, partition.error or 0)
+        verdict, reasons = (
+            (verdict, [*reasons, reason]) if verdict == "unreliable" else (new, [reason])
+        )
     return Evaluation(
         updates=saved.score.update,
         finished=saved.finished,
@@ -64,7 +74,7 @@ def evaluate_saved(
         evaluated_on=role,
         exact_log_z=exact,
         exact_log_likelihood=None if exact is None else -energy - exact,
-        verdict=saved.verdict,
+        verdict=verdict,
         reasons=reasons,
         remedy=audit.remedy if audit else None,
     )

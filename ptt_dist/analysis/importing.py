@@ -13,6 +13,7 @@ from ptt_dist.errors import InputError, Stopped
 from ptt_dist.sampling.trajectory import FIRST
 from ptt_dist.storage.folder import RunFolder
 from ptt_dist.training.dataset import IMPORTED, DataSource, Inputs, create_run
+from ptt_dist.training.job import recording_status
 from ptt_dist.training.settings import Settings, checked, resources_from
 from ptt_dist.training.state import Counters, Score
 from ptt_dist.training.teams import joined_team, stop_reason
@@ -59,15 +60,16 @@ def import_model(
             counters = asdict(Counters(finished=True))
             state: dict[str, Any] = {"rungs": [FIRST], "sampler": {}, "best": None, "audit": None}
             folder.save_checkpoint({"counters": counters, "last": last, **state})
-            folder.set_status("finished", 0)
 
     with joined_team(resources_from(resources)) as team:
         team.world.on_root(create)
-        try:
-            checked_partition(team, team.world.on_all(lambda: SavedModel.load(folder)))
-        except Stopped:
-            raise Stopped(
-                f"Stopped by {stop_reason(team.world)}. {folder.path} is imported; "
-                "`ptt-dist evaluate` builds its ladder."
-            ) from None
+        saved = team.world.on_all(lambda: SavedModel.load(folder))
+        with recording_status(team.world, folder, lambda: saved.audit):
+            try:
+                checked_partition(team, saved)
+            except Stopped:
+                raise Stopped(
+                    f"Stopped by {stop_reason(team.world)}. {folder.path} is imported; "
+                    "`ptt-dist evaluate` builds its ladder."
+                ) from None
     return Run(out)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -37,6 +37,7 @@ class SavedModel:
     finished: bool
     is_last: bool
     _checkpoint: Record
+    _found: dict[str, Record] = field(default_factory=dict)
 
     @classmethod
     def load(cls, folder: RunFolder, best: bool = False) -> "SavedModel":
@@ -96,12 +97,15 @@ class SavedModel:
 
     def finding(self, kind: str) -> Record | None:
         """What `remember` kept. It can be worked out again, so damage only loses time."""
+        if kind in self._found:
+            return self._found[kind]
         with suppress(DamagedRun):
             if (path := self._finding_path(kind)).exists():
                 return read_record(path)
         return None
 
     def remember(self, kind: str, record: Record) -> None:
+        self._found[kind] = record
         with suppress(PttError):  # A folder that may only be read still gives its answers.
             write_record(self._finding_path(kind), record)
 

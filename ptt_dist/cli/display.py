@@ -113,7 +113,7 @@ def _figures(progress: "Progress") -> str:
         parts.append(
             f"likelihood {with_error(progress.log_likelihood, progress.log_likelihood_error)}"
         )
-    return "  ".join(parts)
+    return "  ".join(parts + ["unreliable"] * progress.unreliable)
 
 
 class _Lines:

@@ -88,7 +88,7 @@ def sample(
         if drawn.effective_count is not None:
             worth = f"they are worth about {drawn.effective_count:,} independent ones"
         print(display.printable(f"Wrote {count:,} samples to {out}; {worth}."))
-        print(f"The model's verdict is {drawn.verdict}.")
+        print(f"The verdict is {drawn.verdict}.")
     end_with(drawn.verdict)
 
 

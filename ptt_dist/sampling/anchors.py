@@ -4,7 +4,8 @@ A small, tight subfamily becomes a mode while the model still gives it a mass of
 modes form far from any data. No chain is there, so nothing in the gradient holds them back, and
 they can grow unseen. An *anchor* is a mode's mean-field distribution: independent sites, so exactly
 normalised. A source draws a share of its rows from its anchors, and swaps use the density of that
-mixture. The rungs above still sample their own models exactly; a poor anchor is only rejected.
+mixture. The rungs above still sample their own models, and a poor anchor is only rejected. The
+density uses the estimated log Z, so its error misweighs the modes that anchors feed by as much.
 """
 
 import math

@@ -7,13 +7,16 @@ the sum stays unbiased: it can miss mass, but exceeds Z by d nats with a chance 
 """
 
 import math
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from scipy.special import logsumexp
+from torch import Tensor
 
 from ptt_dist.kernels.counters import derive
 from ptt_dist.model.exact import independent_log_z
@@ -22,6 +25,7 @@ from ptt_dist.sampling.estimate import Floats
 from ptt_dist.sampling.team import Team
 
 SWEEPS_PER_STEP = 1.5  # A step is a sweep and one more product.
+_STRIDE = 32  # Steps between the ranks' meetings, so that none waits long.
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +41,13 @@ class Start:
         hidden.copy_(torch.from_numpy(self.hidden_bias))
         return model
 
+    def towards(self, model: Rbm, fraction: float) -> Rbm:
+        """The model `fraction` of the way from here, without a copy of this one's zero weights."""
+        values = model.values * fraction
+        biases = torch.from_numpy(np.concatenate([self.visible_bias, self.hidden_bias]))
+        values[-len(biases) :] += (biases * (1 - fraction)).to(values.device)
+        return Rbm(model.shape, values)
+
 
 @dataclass(frozen=True, eq=False)
 class Particles:
@@ -46,26 +57,22 @@ class Particles:
 
 
 def _anneal_one(
-    team: Team, start: Rbm, model: Rbm, count: int, steps: int, key: int
-) -> tuple[torch.Tensor, torch.Tensor]:
-    log_weights = team.zeros(count) + independent_log_z(start)
-    start, states = (
-        start.to(team.world.device),
-        team.zeros(count, model.shape.sites, dtype=torch.uint8),
-    )
+    team: Team, start: Start, model: Rbm, states: Tensor, log_weights: Tensor, steps: int, key: int
+) -> Iterator[None]:
+    """Fill `states` and `log_weights`, which start as zeros. Yields after each step."""
+    log_weights += independent_log_z(start.model(model.shape))
     for step in range(steps + 1):
-        if team.world.stop.reason:  # The other ranks learn of it, and nothing here is used.
-            break
         # Steps shorten towards the model, where the weights make the gaps widest.
         fraction = math.sin(step / steps * math.pi / 2) / 2 + step / steps / 2
-        machine = (model if step == steps else start.towards(model, fraction)).prepare(team.kernels)
+        machine = start.towards(model, fraction if step < steps else 1).prepare(team.kernels)
         fields, energy = machine.evaluate(states)
         if step:
             log_weights -= energy
         if step < steps:
             log_weights += machine.sweep(states, fields, derive(key, step), 0, 1)
-    team.world.meter.counts["audit_sweeps"] += count * steps
-    return states, log_weights
+            team.world.meter.counts["audit_sweeps"] += len(states)
+        del machine, fields  # Many runs are under way at once.
+        yield
 
 
 def anneal(
@@ -75,16 +82,21 @@ def anneal(
     ends, loads = np.cumsum(counts), [0] * team.world.size
     states = team.zeros(ends[-1], model.shape.sites, dtype=torch.uint8)
     log_weights, model = team.zeros(ends[-1]), model.to(team.world.device)
+    mine = []
     for run in sorted(np.flatnonzero(counts).tolist(), key=lambda run: -counts[run]):
         rank = loads.index(min(loads))
         loads[rank] += counts[run]
         if rank == team.world.rank:
-            start, span = starts[run].model(model.shape), slice(ends[run] - counts[run], ends[run])
-            found = _anneal_one(team, start, model, counts[run], steps, derive(key, run))
-            states[span], log_weights[span] = found
+            span = slice(ends[run] - counts[run], ends[run])
+            own = states[span], log_weights[span]
+            mine.append(_anneal_one(team, starts[run], model, *own, steps, derive(key, run)))
+    for _ in range(0, steps + 1, _STRIDE):
+        for under_way in mine:
+            deque(islice(under_way, _STRIDE), 0)
+        team.world.combine()
+        team.stop_if_agreed()
     team.world.add_up(states)
     gathered = team.world.combine(log_weights)
-    team.stop_if_agreed()
     return Particles(states.cpu().numpy(), gathered, np.repeat(np.arange(len(counts)), counts))
 
 

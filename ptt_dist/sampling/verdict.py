@@ -1,7 +1,7 @@
 """From the audit's evidence to a verdict, with reasons in plain words. No tensors, no ranks."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 Verdict = Literal["consistent", "unreliable", "inconclusive"]
@@ -36,12 +36,21 @@ class Audit:
     remedy: str | None
     evidence: dict[str, Any] = field(default_factory=dict)
 
+    def after(self, earlier: "Audit") -> "Audit":
+        """Mass that an earlier audit found is there, whether or not this one found it too."""
+        if earlier.verdict != "unreliable" or self.verdict == "unreliable":
+            return self
+        old = [f"Earlier: {reason.removeprefix('Earlier: ')}" for reason in earlier.reasons[:2]]
+        return replace(
+            self, verdict="unreliable", reasons=old + self.reasons, remedy=earlier.remedy
+        )
+
 
 def _distance(first: list[float], second: list[float]) -> float:
     return sum(abs(a - b) for a, b in zip(first, second, strict=True)) / 2
 
 
-def _judge_log_z(
+def judge_log_z(
     found: float, error: float, claim: float, claim_error: float
 ) -> tuple[Verdict, str]:
     gap, noise = found - claim, math.hypot(error, claim_error)
@@ -73,7 +82,7 @@ def judge(
     verdict: Verdict = "inconclusive"
     reason = f"There is no log Z to test. Annealing gives {found:.2f} ± {error:.2f}, or more."
     if claim is not None:
-        verdict, reason = _judge_log_z(found, error, claim, claim_error)
+        verdict, reason = judge_log_z(found, error, claim, claim_error)
     reasons, noise = [reason], sum(shares.model_errors) / 2
     if shares.chains is not None and error <= MAX_ERROR:
         counting = sum(math.sqrt(share / shares.chain_count) for share in shares.model) / 2
@@ -99,4 +108,10 @@ def judge(
         "centre, shrink and step_cap on, and a lower --lr or more --rounds.",
         "inconclusive": "Audit again with more work: `ptt-dist audit` with a larger --effort.",
     }
+    if claim is None and verdict == "inconclusive":
+        return (
+            verdict,
+            reasons,
+            "`evaluate` builds a ladder for a run; a file needs --claimed-log-z.",
+        )
     return verdict, reasons, remedies[verdict]

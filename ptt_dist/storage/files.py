@@ -61,11 +61,14 @@ def publishing(path: Path) -> Iterator[Path]:
     """Yield a place for a new folder, which appears at `path` whole or not at all."""
     draft = partial_path(path)
     with writing(path):
-        remove(path)
         try:
             remove(draft)
             yield draft
             flush_tree(draft)
+            if path.exists():  # Only now, so that a failure above leaves it as it was.
+                replaced = path.with_name(f"{path.name}.old{PARTIAL}")
+                remove(replaced)
+                remove(path.rename(replaced))
             draft.rename(path)
             _flush(path.parent)
         finally:

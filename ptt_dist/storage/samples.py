@@ -1,6 +1,7 @@
 """Streams samples to a file whose name says its format. It appears whole or not at all."""
 
 import gzip
+import json
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -30,10 +31,16 @@ def _encoded(rows: NDArray[np.uint8], letters: str, suffix: str, done: int) -> b
     return np.pad(text, ((0, 0), (0, 1)), constant_values=ord("\n")).tobytes()
 
 
+def _is_array(path: Path) -> bool:
+    try:
+        return bool(json.loads((path / "zarr.json").read_bytes())["node_type"] == "array")
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
+
+
 @contextmanager
 def _zarr_sink(path: Path, count: int, sites: int, letters: str, force: bool) -> Iterator[Sink]:
-    ours = force and (path / "zarr.json").is_file() and not (path / "run.json").exists()
-    if path.exists() and not ours:
+    if path.exists() and not (force and _is_array(path)):
         raise InputError(f"{path} already exists. Choose another name; --force replaces an array.")
     if not path.parent.is_dir():
         raise InputError(f"Cannot create {path}: its folder does not exist. Choose one that does.")

@@ -12,6 +12,7 @@ from ptt_dist.parallel.launcher import detect_launch
 from ptt_dist.parallel.layout import choose_layout
 from ptt_dist.parallel.world import World
 from ptt_dist.sampling.team import Team
+from ptt_dist.sampling.verdict import Audit
 from ptt_dist.storage.folder import RunFolder
 from ptt_dist.storage.reservoirs import DamagedReservoir
 from ptt_dist.training.dataset import DataSource, Inputs
@@ -34,7 +35,9 @@ def _require_shared(folder: RunFolder, rank: int) -> None:
 
 
 @contextmanager
-def _recording_status(world: World, folder: RunFolder) -> Iterator[None]:
+def recording_status(
+    world: World, folder: RunFolder, final_audit: Callable[[], Audit | None]
+) -> Iterator[None]:
     """Launchers hide the ranks' exit statuses, so scripts read this one."""
     world.on_root(lambda: folder.set_status("running", None))
     try:
@@ -51,9 +54,9 @@ def _recording_status(world: World, folder: RunFolder) -> Iterator[None]:
         raise
 
     def finish() -> None:
-        audit = folder.checkpoint("audit")["audit"]
-        if audit and audit["verdict"] == "unreliable":
-            folder.set_status("finished", Unreliable.exit_status, " ".join(audit["reasons"]))
+        audit = final_audit()
+        if audit and audit.verdict == "unreliable":
+            folder.set_status("finished", Unreliable.exit_status, " ".join(audit.reasons))
         else:
             folder.set_status("finished", 0)
 
@@ -126,5 +129,10 @@ def run_job(
             "Layout %s: %d rank(s) (%s) of %d thread(s), %s kernels on %s.",
             *(team.layout, world.size, launch.launcher, threads, kernels.name, world.device.type),
         )
-        with _recording_status(world, folder), explaining_memory(world.rank):
+
+        def final_audit() -> Audit | None:
+            record = folder.checkpoint("audit")["audit"]
+            return Audit(**record) if record else None
+
+        with recording_status(world, folder, final_audit), explaining_memory(world.rank):
             _train(team, folder, settings, resources, progress)

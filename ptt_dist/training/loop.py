@@ -17,7 +17,7 @@ from ptt_dist.model.rbm import Rbm
 from ptt_dist.sampling.audit import Auditor, Claim
 from ptt_dist.sampling.equilibrium import Unsound
 from ptt_dist.sampling.team import Team
-from ptt_dist.sampling.trajectory import Trajectory
+from ptt_dist.sampling.trajectory import FIRST, Trajectory
 from ptt_dist.sampling.verdict import Audit
 from ptt_dist.storage.folder import RunFolder
 from ptt_dist.storage.records import Record, read_record
@@ -28,7 +28,7 @@ from ptt_dist.training.methods import PersistentChains
 from ptt_dist.training.optimiser import Optimiser, step_scale
 from ptt_dist.training.ptt import TrajectoryTempering
 from ptt_dist.training.settings import Settings
-from ptt_dist.training.state import Counters, Score, build_plan
+from ptt_dist.training.state import Counters, Score, build_plan, initial_model
 from ptt_dist.training.watchdog import AuditFailed, Watchdog
 
 log = logging.getLogger("ptt_dist")
@@ -47,6 +47,7 @@ class Progress:
     acceptance: float | None
     log_likelihood: float | None
     log_likelihood_error: float | None
+    unreliable: bool  # An audit has failed, and no repair is left.
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ class Trainer:
             self.optimiser = Optimiser(settings, read_record(folder.data("summary")), velocity)
 
         world.on_root(take_over)
-        self.trajectory.repair()
+        self.trajectory.repair(expected="chains" not in saved["sampler"])
         self.method = METHODS[settings.method](
             settings, self.trajectory, self.model, saved["sampler"]
         )
@@ -94,29 +95,25 @@ class Trainer:
         self.sums = GradientSums(team, self.model.shape, settings.batch, settings.chains)
         self.step = torch.empty_like(self.model.values)
         self.acceptance: float | None = saved.get("acceptance")
-        self._can_save, self._saved_at = True, time.monotonic()
+        self._saved_at = time.monotonic()
         self._began = self._saved_at - self.counters.seconds
 
     def run(self, progress: Callable[[Progress], None] | None) -> None:
         """Train to the end, or save and raise `Stopped`."""
         self.counters.finished = False
-        try:
-            while not self.counters.finished:
-                try:
-                    self.team.stop_if_agreed()
-                    self._next()
-                except Unsound as cause:
-                    self._after_collapse(cause)
-                except AuditFailed as cause:
-                    self.trajectory.go_back(self.watchdog.ledger.sound_rung)
-                    self._bring_back_reservoir()
-                    self._rewind(cause)
-                if progress and self.world.is_root:
-                    progress(self._progress())
-        except Stopped:
-            if self._can_save:
+        while not self.counters.finished:
+            try:
+                self.team.stop_if_agreed()
+                self._next()
+            except Stopped:
                 self._save()
-            raise
+                raise
+            except Unsound as cause:
+                self._after_collapse(cause)
+            except AuditFailed as cause:
+                self._after_failed_audit(cause)
+            if progress and self.world.is_root:
+                progress(self._progress())
         self._save()
 
     def _next(self) -> None:
@@ -224,6 +221,7 @@ class Trainer:
         if counters.halvings < self.settings.max_rewinds:
             counters.halvings, counters.sound_rungs = counters.halvings + 1, 0
             self._rewind(cause)
+            self.method.restart(self.model)
             return
         reason = (
             f"At update {counters.update} of {self.folder.path}, {cause}, even with the step "
@@ -239,23 +237,27 @@ class Trainer:
         self._save()
         raise Unreliable(f"{reason} {remedy}")
 
-    def _bring_back_reservoir(self) -> None:
-        """A stop in here leaves no state to save: the last checkpoint leads to this point again."""
-        try:
-            self.trajectory.repair(expected=True)
-        except Stopped:
-            self._can_save = False
-            raise
+    def _after_failed_audit(self, cause: AuditFailed) -> None:
+        """Saved first, so that a job which ends during the long rebuild has not been in vain."""
+        self.trajectory.go_back(self.watchdog.ledger.sound_rung)
+        self._rewind(cause)
+        self._write_checkpoint(self.score, {"clock": self.method.ladder.clock})
+        self.trajectory.repair(expected=True)
+        self.method.restart(self.model)
 
     def _rewind(self, cause: PttError) -> None:
+        """Go back to the reservoir's rung: the last whose samples are known to be sound."""
         counters, failed_at = self.counters, self.counters.update
-        self.model, counters.update = self.method.rewind()
+        model, counters.update = self.trajectory.source.model, self.trajectory.update
+        if self.trajectory.serials == [FIRST]:  # It has no weights, and would never learn any.
+            model = self.world.on_all(lambda: initial_model(self.folder, self.settings.seed))
+        self.model = model.to(self.world.device)
         self.machine = self.model.prepare(self.team.kernels)
         if self.optimiser:
             self.optimiser.velocity.zero_()
         if self.best and self.best["score"]["update"] > counters.update:
             self.best = None  # Its likelihood was measured on the ladder that failed.
-        self.score = Score(counters.update, self.method.rungs)
+        self.score = Score(counters.update, len(self.trajectory.serials) + 1)
         message = "At update %d, %s. Rewinding to update %d with half the step."
         log.warning(message, failed_at, cause, counters.update)
         self._note("rewind", {"from_update": failed_at, "cause": str(cause)})
@@ -293,30 +295,37 @@ class Trainer:
 
     def _progress(self) -> Progress:
         where = self.counters.update, self.settings.updates, self.method.rungs
-        return Progress(*where, self.acceptance, self.score.log_likelihood, self.score.log_z_error)
+        return Progress(
+            *where,
+            self.acceptance,
+            self.score.log_likelihood,
+            self.score.log_z_error,
+            bool(self.watchdog.ledger.conviction),
+        )
 
     def _save(self) -> None:
         with self.world.meter.section("saving"):
             score = self.score if self.counters.finished else self._measure(final=False)
-            sampler = self.method.record()
+            self._write_checkpoint(score, self.method.record())
 
-            def write() -> None:
-                assert self.optimiser
-                self.counters.seconds = time.monotonic() - self._began
-                self.folder.save_checkpoint(
-                    {
-                        "counters": asdict(self.counters),
-                        "last": {**self.model.arrays(), "score": asdict(score)},
-                        "best": self.best,
-                        "audit": self.audit and asdict(self.audit),
-                        "watchdog": self.watchdog.record(),
-                        "acceptance": self.acceptance,
-                        "velocity": self.optimiser.velocity.cpu().numpy(),
-                        "rungs": self.trajectory.serials,
-                        "sampler": sampler,
-                    }
-                )
-                self.trajectory.tidy()
+    def _write_checkpoint(self, score: Score, sampler: Record) -> None:
+        def write() -> None:
+            assert self.optimiser
+            self.counters.seconds = time.monotonic() - self._began
+            self.folder.save_checkpoint(
+                {
+                    "counters": asdict(self.counters),
+                    "last": {**self.model.arrays(), "score": asdict(score)},
+                    "best": self.best,
+                    "audit": asdict(self.audit) if self.audit else self.watchdog.ledger.conviction,
+                    "watchdog": self.watchdog.record(),
+                    "acceptance": self.acceptance,
+                    "velocity": self.optimiser.velocity.cpu().numpy(),
+                    "rungs": self.trajectory.serials,
+                    "sampler": sampler,
+                }
+            )
+            self.trajectory.tidy()
 
-            self.world.on_root(write)
+        self.world.on_root(write)
         self._saved_at = time.monotonic()

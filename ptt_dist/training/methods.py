@@ -35,7 +35,7 @@ class PersistentChains:
 
     def _restore(self, model: Rbm, saved: Record) -> Ladder:
         team, source, chains = self.trajectory.team, self.trajectory.source, self.settings.chains
-        if saved:
+        if "chains" in saved:
             top = Population(**saved["chains"])
         else:
             top = Ladder(team, source, [(model, None)], chains, self.key).population(1)
@@ -71,9 +71,9 @@ class PersistentChains:
         """Sweeps of one chain per update."""
         return self.sweeps * self.settings.chains
 
-    def rewind(self) -> tuple[Rbm, int]:
-        """After `Unsound`: restart from a sound model; return it and the update it comes from."""
-        raise NotImplementedError
+    def restart(self, model: Rbm) -> None:
+        """After a rewind: go on with `model`, and new chains from the trajectory's reservoir."""
+        self.ladder = self._restore(model, {"clock": self.ladder.clock})
 
     def log_z(self, final: bool) -> Estimate | None:
         """Of the trained model, if the method can tell. Measuring changes no state."""

@@ -133,12 +133,6 @@ class TrajectoryTempering(PersistentChains):
             self.ladder = self._assemble(model, top, self.key, self.ladder.clock)
         self.phase = phase
 
-    def rewind(self) -> tuple[Rbm, int]:
-        """Go back to the reservoir's rung: the last whose samples are known to be sound."""
-        model = self.trajectory.source.model.to(self.trajectory.team.world.device)
-        self.ladder = self._restore(model, {"clock": self.ladder.clock})
-        return model, self.trajectory.update
-
     def log_z(self, final: bool) -> Estimate:
         if final:
             key = derive(self.settings.seed, Branch.FINAL)

@@ -51,12 +51,14 @@ def build_plan(settings: Settings) -> BuildPlan:
     return BuildPlan(settings.reservoir, settings.chains, key, settings.anchors, settings.flips)
 
 
-def initial_model(independent: Rbm, summary: Record, seed: int) -> Rbm:
+def initial_model(folder: RunFolder, seed: int) -> Rbm:
     """Small random weights, with biases that cancel their mean: close to the first rung.
 
     Up to half of the units also start along one stiff direction each. From noise alone they would
     all settle on the first few, and leave the smaller subpopulations unlearned.
     """
+    independent = Rbm.from_arrays(read_record(folder.rung(FIRST)))
+    summary = read_record(folder.data("summary"))
     shape, means = independent.shape, summary["means"]
     # The energy gap to the first rung has a variance of about hidden · (field's variance)² / 32.
     spread = max(float((means * (1 - means)).sum()), 1.0)
@@ -76,8 +78,7 @@ def initial_model(independent: Rbm, summary: Record, seed: int) -> Rbm:
 
 
 def first_checkpoint(folder: RunFolder, seed: int) -> Record:
-    independent = Rbm.from_arrays(read_record(folder.rung(FIRST)))
-    model = initial_model(independent, read_record(folder.data("summary")), seed)
+    model = initial_model(folder, seed)
     return {
         "counters": asdict(Counters()),
         "last": {**model.arrays(), "score": asdict(Score(0, 0))},

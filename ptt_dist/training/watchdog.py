@@ -29,7 +29,9 @@ class _Ledger:
     audits: int = 0
     repairs: int = 0
     sound_rung: int = FIRST  # The reservoir's rung when an audit last passed.
-    convicted: bool = False  # With no repair left; then only the final audit remains.
+    conviction: Record | None = (
+        None  # A failed audit with no repair left. Only a final one clears it.
+    )
 
 
 class Watchdog:
@@ -46,7 +48,7 @@ class Watchdog:
         ledger = self.ledger
         earned = AUDIT_SHARE * ledger.trained / 2
         needed = max(ledger.audited + INTERIM_SWEEPS, 1.2 * ledger.audited)
-        return not ledger.convicted and earned >= needed
+        return not ledger.conviction and earned >= needed
 
     def _audit(self, model: Rbm, claim: Claim, sweeps: float, rounds: int) -> Audit:
         ledger = self.ledger
@@ -65,19 +67,28 @@ class Watchdog:
 
     def final(self, model: Rbm, claim: Claim) -> Audit:
         """Spend what is left of the budget, in up to three ever longer attempts."""
-        left = AUDIT_SHARE * self.ledger.trained - self.ledger.audited
-        costs = (0.2 + 0.8 * (3**rounds - 1) / 2 for rounds in (3, 2))
-        for rounds, cost in zip((3, 2), costs, strict=True):
-            if left / cost >= INTERIM_SWEEPS:
-                return self._audit(model, claim, min(left / cost, FINAL_SWEEPS), rounds)
-        return self._audit(model, claim, max(left, 0), 1)
+        ledger, spent = self.ledger, self.ledger.audited
+        left = max(AUDIT_SHARE * ledger.trained - spent, 0)
+        first = {rounds: left / (0.2 + 0.8 * (3**rounds - 1) / 2) for rounds in (3, 2, 1)}
+        rounds = next((rounds for rounds in first if first[rounds] >= INTERIM_SWEEPS), 1)
+        audit = self._audit(model, claim, min(first[rounds], FINAL_SWEEPS), rounds)
+        ledger.audited = spent  # The audit after a repair or an extension needs as much again.
+        if audit.verdict == "consistent":
+            ledger.conviction = None
+        elif ledger.conviction:
+            audit = audit.after(Audit(**ledger.conviction))
+        return audit
 
     def enforce(self, audit: Audit, update: int) -> None:
         """Raise `AuditFailed` if `audit` calls for a repair that is still allowed."""
-        if audit.verdict != "unreliable" or audit.claimed_log_z is None:
+        ledger = self.ledger
+        if audit.verdict != "unreliable":
             return
-        if self.ledger.repairs < MAX_REPAIRS:
-            self.ledger.repairs += 1
-            raise AuditFailed(f"the audit failed ({' '.join(audit.reasons).rstrip('.')})")
-        self.ledger.convicted = True
-        log.warning("At update %d the audit failed again, after %d repairs.", update, MAX_REPAIRS)
+        if audit.claimed_log_z is not None and not ledger.conviction:
+            if ledger.repairs < MAX_REPAIRS:
+                ledger.repairs += 1
+                raise AuditFailed(f"the audit failed ({' '.join(audit.reasons).rstrip('.')})")
+            log.warning(
+                "At update %d the audit failed again, after %d repairs.", update, MAX_REPAIRS
+            )
+        ledger.conviction = asdict(audit)
