@@ -199,11 +199,13 @@ def pcd(chosen: list[Case], repeats: int) -> dict[str, float]:
     heading("Milliseconds per whole PCD-10 update:", (*columns, "Over bare"))
     peers, splits = {}, {}
     for case in chosen:
-        train(case, method="pcd", sweeps=1, updates=WARM)
+        train(case, method="pcd", sweeps=1, updates=WARM, audit="off")
         theirs, ours, sections = [], [], defaultdict(list)
         for _ in range(repeats):
             theirs.append(peer_update(case))
-            run = train(case, method="pcd", sweeps=PCD_SWEEPS, updates=WARM + case.our_updates)
+            run = train(
+                case, method="pcd", sweeps=PCD_SWEEPS, updates=WARM + case.our_updates, audit="off"
+            )
             ours.append(fmean(run.steps(with_build=False)))
             for name in SECTIONS:
                 seconds = run.work["seconds"].get(name, 0)

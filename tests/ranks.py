@@ -38,6 +38,7 @@ TINY = {
     "target_acceptance": 0.45,
     "reservoir": 10240,
     "log_every": 5,
+    "audit": "off",
     "threads": 1,
     "device": "cpu",
 }
@@ -181,7 +182,7 @@ def train(out, data=BINARY, **changes):
 def result_of(path):
     """All that a run must reproduce, bit for bit: both exported models, log Z and the metrics."""
     run = ptt_dist.Run(path)
-    evaluation, result = run.evaluate(), {}
+    evaluation, result = run.evaluate(ladder="saved"), {}
     for best in (False, True)[: 1 + (evaluation.log_z is not None)]:
         with tempfile.TemporaryDirectory() as scratch:
             run.export(Path(scratch, "model.npz"), best=best)

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from ranks import differences, launch, train_command
 from scipy.linalg import block_diag
 from tiny import SHAPES, random_model, solo_team, two_modes
 
@@ -208,6 +209,18 @@ def test_a_conviction_outlasts_a_stop(tmp_path, monkeypatch):
     with pytest.raises(ptt_dist.Stopped):
         ptt_dist.train(FAMILY, tmp_path, progress=stop_once_convicted, **{**QUICK, "updates": 2000})
     assert ptt_dist.Run(tmp_path).evaluate().verdict == "unreliable"
+
+
+def audit_often():
+    watchdog.INTERIM_SWEEPS = 8_000
+
+
+def test_audits_give_the_same_bits_on_any_layout(tmp_path):
+    for layout, size in (("1x1", 1), ("2x1+1", 3)):
+        task = train_command(tmp_path / layout, audit="on", layout=layout)
+        launch(size, task, dict.fromkeys(range(size), (audit_often,))).expect(0)
+    assert differences(tmp_path / "1x1", tmp_path / "2x1+1") == []
+    assert sum(line["event"] == "audit" for line in ptt_dist.Run(tmp_path / "1x1").metrics()) > 2
 
 
 def test_a_passed_audit_changes_no_bit_and_keeps_to_its_budget(tmp_path, monkeypatch):

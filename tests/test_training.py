@@ -82,7 +82,15 @@ def test_pcd_learns_but_claims_no_log_z(tmp_path):
     ids=str,
 )
 def test_other_ways_to_the_same_log_z(options, tmp_path):
-    settings = {**QUICK, "updates": 200, "shrink": 0, "chains": 128, "reservoir": 2048, **options}
+    settings = {
+        **QUICK,
+        "updates": 200,
+        "target_acceptance": 0.4,
+        "shrink": 0,
+        "chains": 128,
+        "reservoir": 2048,
+        **options,
+    }
     run = ptt_dist.train("builtin:family,rows=500,columns=24", tmp_path, **settings)
     assert_log_z_is_right(run.evaluate())
     assert bool(events(run, "rung")) == (options.get("live_rungs") != "all")

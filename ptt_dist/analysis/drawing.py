@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from ptt_dist.analysis.partition import known_partition, scratch_trajectory
 from ptt_dist.analysis.saved import SavedModel
 from ptt_dist.data.clusters import find_clusters
-from ptt_dist.errors import InputError, PttError
+from ptt_dist.errors import InputError
 from ptt_dist.kernels.counters import chain_uniforms, derive
 from ptt_dist.model.clamp import Clamp
 from ptt_dist.model.rbm import Rbm
@@ -108,7 +108,7 @@ def _by_ladder(
         try:
             climb(trajectory, route, here, saved.rows.train, last_rows=count)
         except Unsound as cause:
-            raise PttError(
+            raise Unsound(
                 f"No ladder to the model of {saved.folder.path} holds: {cause}. So it cannot be "
                 "sampled in equilibrium; --method gibbs-data gives samples without that promise."
             ) from None

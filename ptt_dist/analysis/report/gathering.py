@@ -25,7 +25,6 @@ from ptt_dist.data.alphabet import Alphabet
 from ptt_dist.data.clusters import find_clusters
 from ptt_dist.data.summary import sample_rows
 from ptt_dist.data.table import fingerprint
-from ptt_dist.errors import PttError
 from ptt_dist.sampling.equilibrium import REFRESH_SWEEPS, Unsound
 from ptt_dist.sampling.ladder import Trace
 from ptt_dist.sampling.team import Team
@@ -165,9 +164,8 @@ def _sample(
         log.info("Drawing %s samples of %s.", f"{request.count:,}", saved.folder.path)
         try:
             samples = draw_samples(team, saved, request, None, False)
-        except PttError as error:
-            if not isinstance(error.__context__, Unsound):
-                raise
+        except Unsound as cause:
+            log.warning("%s", cause)
         else:
             run.travel = _travel(team, saved)
             if run.travel is None:
