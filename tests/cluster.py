@@ -24,7 +24,15 @@ PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"], "/
 PTT_DIST = [sys.executable, "-m", "ptt_dist"]
 
 DATA = "builtin:family,rows=400,columns=20"
-TINY = {"hidden": 6, "updates": 30, "chains": 64, "batch": 64, "threads": 1, "reservoir": 2048}
+TINY = {
+    "hidden": 6,
+    "updates": 30,
+    "chains": 64,
+    "batch": 64,
+    "threads": 1,
+    "reservoir": 2048,
+    "audit": "off",
+}
 LONG = {**TINY, "updates": 300}  # Still training when a signal arrives.
 
 

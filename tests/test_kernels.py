@@ -71,6 +71,19 @@ def test_fast_kernels_agree_with_the_reference(arithmetic, shape, count, key, fi
     assert (fast["states"] != slow["states"]).any(1).sum() <= 1
 
 
+@pytest.mark.parametrize("hidden", [49, 64, 100, 210])
+def test_sparse_rows_give_the_same_fields(hidden):
+    model = random_model(Shape((333,), hidden), 0, 0.1)
+    model.visible_bias.sub_(4)
+    states = (torch.rand(130, 333, generator=torch.Generator().manual_seed(0)) < 0.1).byte()
+    states[1], states[2] = 0, 1
+    fast, slow = (
+        run_all(kernels, model, states, 3) for kernels in (choose_kernels(CPU, 1), REFERENCE)
+    )
+    assert torch.equal(fast["fields"], slow["fields"])
+    assert (fast["states"] != slow["states"]).any(1).sum() <= 1
+
+
 @pytest.mark.parametrize("name", ["reference", *FAST])
 @pytest.mark.parametrize("shape", [Shape((1500,), 1100), Shape((40, 3), 1100)])
 def test_sums_too_large_for_float32_stay_exact(name, shape):

@@ -15,7 +15,7 @@ from ptt_dist.storage.records import Record, write_record
 from ptt_dist.training.keys import Branch
 from ptt_dist.training.settings import Settings
 
-SNAPSHOT_UPDATES = frozenset(round(50 * 1.5**power) for power in range(60))
+SNAPSHOT_UPDATES = frozenset(round(200 * 1.5**power) for power in range(60))
 
 
 class PersistentChains:

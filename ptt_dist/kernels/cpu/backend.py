@@ -135,6 +135,7 @@ class CpuKernels(Kernels):
                 (self.word, block, _depth(width, self.word)),
                 (np.int32, block, width),
                 (np.int32, TILE_ROWS, max(letters, gibbs.PANEL_VECTORS) * LANES),
+                (np.int32, sites),
             )
             parts = [_empty(*shape) for shape in shapes]
             for part in parts:

@@ -13,11 +13,13 @@ from ptt_dist.kernels.cpu.draws import derive, draw_bits, draw_letters, uniforms
 from ptt_dist.kernels.cpu.product import TILE_ROWS, multiply, put_terms
 from ptt_dist.kernels.cpu.simd import (
     LANES,
+    append_where,
     exp_bounded,
     fma,
     inlined,
     kernel,
     lane,
+    lane_numbers,
     lane_product,
     lane_sum,
     load,
@@ -32,7 +34,8 @@ from ptt_dist.kernels.cpu.simd import (
 )
 
 PANEL_VECTORS = 12
-_CACHED_ROWS = 1500
+_CACHED_ROWS, _CACHED_WEIGHTS = 1500, 1 << 20
+_SPARSE_SHARE = 0.25
 
 
 class Tables(NamedTuple):
@@ -53,10 +56,45 @@ class Scratch(NamedTuple):
     hidden: Any
     fields: Any  # int32 (chains of a block, hidden)
     panel: Any  # int32 (TILE_ROWS, units of a panel)
+    ones: Any  # int32 (sites,)
+
+
+@inlined
+def _list_ones(states: Any, row: int, stride: int, out: Any) -> int:
+    """Write where the weights of a row's set bits begin, and return how many there are."""
+    sites, count = states.shape[1], 0
+    for site in range(0, sites, LANES):
+        bits = load_first(states, row * sites + site, sites - site)
+        count += append_where(out, count, (lane_numbers() + site) * stride, bits)
+    return count
 
 
 @kernel
-def _multiply_bits(model: Any, count: int, work: Any) -> None:
+def _sum_set_rows(model: Any, states: Any, work: Any) -> None:
+    table, width = model.integers, work.fields.shape[1]
+    for row in range(len(states)):
+        starts = work.ones[: _list_ones(states, row, width, work.ones)]
+        for column in range(0, width, 4 * LANES):
+            first = min(column, width - 4 * LANES)  # The last strip overlaps the one before.
+            a = b = c = d = zero_ints()
+            for start in starts:
+                at = start + first
+                a, b = a + load(table, at), b + load(table, at + LANES)
+                c, d = c + load(table, at + 2 * LANES), d + load(table, at + 3 * LANES)
+            for index, total in enumerate((a, b, c, d)):
+                store(work.fields, row * width + first + index * LANES, total)
+
+
+@kernel
+def _binary_fields(model: Any, states: Any, work: Any) -> None:
+    """Few set bits, as in images, are quicker to add up than to multiply. The sums are the same."""
+    count, ones = len(states), 0
+    if work.fields.shape[1] >= 4 * LANES and model.integers.size <= _CACHED_WEIGHTS:
+        for row in (0, count // 2, count - 1):
+            ones += _list_ones(states, row, 1, work.ones)
+        if ones < 3 * _SPARSE_SHARE * states.shape[1]:
+            _sum_set_rows(model, states, work)
+            return
     vectors, width, words = len(model.to_hidden), work.fields.shape[1], work.visible.shape[1]
     for first in range(0, vectors, PANEL_VECTORS):
         some = min(PANEL_VECTORS, vectors - first)
@@ -182,7 +220,7 @@ def evaluate(model: Any, states: Any, fields: Any, energy: Any, work: Any) -> No
                 for site in range(0, sites, LANES):
                     bits = load_first(block, row * sites + site, sites - site)
                     put_terms(work.visible, row * words, site, bits)
-            _multiply_bits(model, len(block), work)
+            _binary_fields(model, block, work)
         else:
             _sum_letter_rows(model, block, work.fields)
         _finish(model, block, work, fields[start : start + size], energy[start : start + size])
@@ -258,7 +296,7 @@ def sweep(
             draw_hidden(model, source, len(block), hidden_key, first + start, work)
             if model.letters == 1:
                 _draw_binary(model, to_visible, block, visible_key, first + start, work)
-                _multiply_bits(model, len(block), work)
+                _binary_fields(model, block, work)
             else:
                 _draw_potts(model, to_visible, block, visible_key, first + start, work)
                 _sum_letter_rows(model, block, work.fields)

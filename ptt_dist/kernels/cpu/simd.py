@@ -244,6 +244,19 @@ def store_first(_: Any, array: Any, offset: Any, vector: Any, count: Any) -> Any
 
 
 @intrinsic
+def append_where(_: Any, array: Any, offset: Any, vector: Any, chosen: Any) -> Any:
+    """Write the int32 lanes where `chosen` is not 0 side by side, and return their number."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        mask = builder.icmp_signed("!=", values[3], INT_LANES(None))
+        target = address(context, builder, array, values[0], values[1])
+        call(builder, "llvm.masked.compressstore.v16i32", ir.VoidType(), values[2], target, mask)
+        return builder.zext(builder.ctpop(builder.bitcast(mask, ir.IntType(LANES))), cgutils.intp_t)
+
+    return types.intp(array, types.intp, INTS, INTS), lower
+
+
+@intrinsic
 def pick(_: Any, table: Any, offset: Any, rows: Any) -> Any:
     """From a float32 table of vectors at `offset`, lane i of vector rows[i]."""
 
