@@ -31,7 +31,7 @@ PRODUCTS = [
     ("pcd", "collapsed"),
 ]
 LITERAL = {"centre": False, "shrink": 0, "step_cap": 0, "decay": 0, "lr": 0.01}
-PAPER_SAMPLER = {"anchors": 0, "flips": False}
+PAPER_SAMPLER = {"anchors": 0, "flips": False, "jumps": 0}
 
 
 def exact_samples(arrays, count=100_000, seed=0):

@@ -112,6 +112,13 @@ def test_settings_as_windows_saves_them(encoding, tmp_path):
     assert (settings.hidden, resources.time_limit) == (7, 3723)
 
 
+def test_the_python_manual_runs(tmp_path, monkeypatch, capsys):
+    manual = (Path(__file__).parents[1] / "docs" / "python.md").read_text()
+    monkeypatch.chdir(tmp_path)
+    exec(re.search(r"```python\n(.*?)```", manual, re.S)[1])
+    assert "consistent" in capsys.readouterr().out and (tmp_path / "demo.npz").exists()
+
+
 def test_the_manual_lists_every_setting_with_its_default():
     manual = (Path(__file__).parents[1] / "docs" / "settings.md").read_text()
     listed = dict(re.findall(r"^\| `(\w+)` \| *(.*?) *\|", manual, re.M))

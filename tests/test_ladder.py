@@ -21,7 +21,8 @@ from ptt_dist.sampling import ladder as ladder_module
 from ptt_dist.sampling.anchors import Anchors
 from ptt_dist.sampling.equilibrium import Unsound, measure_links, require_overlap, thermalise
 from ptt_dist.sampling.estimate import LINEAGES, Bennett, Estimate
-from ptt_dist.sampling.ladder import Ladder, swap_mask
+from ptt_dist.sampling.jumps import Jumps
+from ptt_dist.sampling.ladder import Ladder, Population, swap_mask
 from ptt_dist.sampling.reservoir import BuildPlan, build_reservoir
 from ptt_dist.sampling.sources import IndependentSites, Reservoir
 
@@ -77,6 +78,22 @@ def test_every_rung_has_its_exact_distribution(kind, rule, monkeypatch):
         ladder.advance(1)
     verdicts = [fits(models[level], ladder.population(level).states) for level in (1, 2, 3)]
     assert verdicts == [rule is None] * 3
+
+
+@pytest.mark.parametrize("broken", [False, True])
+@pytest.mark.parametrize("kind", SHAPES)
+def test_jumps_keep_the_exact_distribution(kind, broken, monkeypatch):
+    if broken:  # As if the proposal were symmetric.
+        monkeypatch.setattr(Jumps, "log_ratio", lambda jumps, machine, fields, energy: -energy)
+    monkeypatch.setattr(Ladder, "_sweep", lambda *arguments: None)  # Sweeps would hide a fault.
+    model = random_model(SHAPES[kind], 3)
+    start = Population(Enumeration(model).sample(20_000, 0), np.zeros(20_000, np.int64))
+    landmarks = all_states(model.shape).numpy()[::7].copy()
+    ladder = Ladder(solo_team(), None, [(model, start)], 20_000, 0, landmarks=landmarks)
+    for _ in range(40):
+        ladder.advance(1)
+    end = ladder.population(0).states
+    assert fits(model, end) != broken and (end != start.states).any(1).mean() > 0.5
 
 
 def test_the_ladder_weighs_modes_that_sweeps_cannot_cross():

@@ -57,6 +57,14 @@ def test_real_data(pattern, updates, independent_sites, gain, shared_data, tmp_p
     assert result.exact_log_likelihood > independent_sites + gain
 
 
+def test_a_small_subfamily_gets_its_share(tmp_path):
+    family = generate_family(shares=(0.5, 0.3, 0.185, 0.015))
+    settings = {"hidden": 16, "updates": 800, "reservoir": 4096, "holdout": 0, "audit": "off"}
+    run = ptt_dist.train(family.table.rows, tmp_path, alphabet="protein", **settings)
+    samples = Enumeration(Rbm.from_arrays(run.parameters())).sample(20_000, 0)
+    assert 0.01 < (family.assign(samples) == 3).mean() < 0.0225
+
+
 def test_pcd_learns_but_claims_no_log_z(tmp_path):
     data = "builtin:family,rows=500,columns=20"
     start, end = (
@@ -77,7 +85,7 @@ def test_pcd_learns_but_claims_no_log_z(tmp_path):
         {"kernels": "reference"},
         {"live_rungs": "all"},
         {"live_rungs": 3},
-        {"anchors": 0, "flips": False},
+        {"anchors": 0, "flips": False, "jumps": 0},
     ],
     ids=str,
 )

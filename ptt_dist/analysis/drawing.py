@@ -81,7 +81,9 @@ def effective_count(table: NDArray[np.int64]) -> int:
 
 def _stand_on_saved_reservoir(trajectory: Trajectory, saved: SavedModel) -> float:
     """Start from the run's own reservoir if it is whole. Returns its place on the route."""
-    own = Trajectory(trajectory.team, saved.folder, build_plan(saved.settings), saved.serials)
+    own = Trajectory(
+        trajectory.team, saved.folder, build_plan(saved.settings, saved.rows.train), saved.serials
+    )
     if own.damage(saved.serials[-1]):
         return 0
     trajectory.source, trajectory.log_z = own.source, own.log_z
@@ -98,7 +100,7 @@ def _by_ladder(
 ) -> tuple[int, Estimate]:
     """The samples are a reservoir of the model itself. Returns their worth, and log Z."""
     world, count = team.world, request.count
-    with scratch_trajectory(team, route, request.seed, near) as trajectory:
+    with scratch_trajectory(team, route, saved.rows.train, request.seed, near) as trajectory:
         rows = min(max(trajectory.plan.rows, 2 * count), MAX_LOWER_ROWS)
         trajectory.plan, here = replace(trajectory.plan, rows=rows), 0.0
         trusted = world.on_root(lambda: saved.verdict) != "unreliable"

@@ -8,6 +8,9 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ptt_dist.analysis.saved import SavedModel
 from ptt_dist.errors import InputError
 from ptt_dist.kernels.counters import derive
@@ -43,7 +46,9 @@ class Partition:
 
 
 @contextmanager
-def scratch_trajectory(team: Team, route: Route, seed: int, near: Path) -> Iterator[Trajectory]:
+def scratch_trajectory(
+    team: Team, route: Route, data: NDArray[np.uint8], seed: int, near: Path
+) -> Iterator[Trajectory]:
     """A trajectory on the route's first rung, in a temporary folder that all ranks see."""
     world = team.world
 
@@ -62,7 +67,7 @@ def scratch_trajectory(team: Team, route: Route, seed: int, near: Path) -> Itera
     try:
         world.on_root(lambda: Trajectory.begin(folder, route.at(0)))
         # The defaults, not the run's settings: those may be why there is no log Z yet.
-        plan = build_plan(Settings(seed=seed))
+        plan = build_plan(Settings(seed=seed), data)
         yield Trajectory(team, folder, replace(plan, key=derive(plan.key, -2)), [FIRST])
     finally:
         if world.is_root:
@@ -71,7 +76,9 @@ def scratch_trajectory(team: Team, route: Route, seed: int, near: Path) -> Itera
 
 def _climbed(team: Team, saved: SavedModel, straight: bool) -> Partition:
     route = saved.route.straight() if straight else saved.route
-    with scratch_trajectory(team, route, saved.settings.seed, saved.folder.path) as trajectory:
+    with scratch_trajectory(
+        team, route, saved.rows.train, saved.settings.seed, saved.folder.path
+    ) as trajectory:
         try:
             places = climb(trajectory, route, 0, saved.rows.train)
         except Unsound as cause:

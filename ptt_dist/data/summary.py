@@ -23,6 +23,7 @@ _SPARE_DIRECTIONS = 31  # The last wanted direction converges at the rate of its
 _BINARY_ITERATIONS = 12  # Genomes have a flat spectrum, which converges slowly.
 _ONE_HOT_ITERATIONS = 6
 _NOISE_PER_SITE = 1e-9  # Variances under this are float32 rounding, not data.
+_LANDMARK_POOL = 4096
 
 
 def unit_count(sites: int, alphabet: Alphabet) -> int:
@@ -107,3 +108,15 @@ def _encode(rows: np.ndarray, alphabet: Alphabet) -> Any:
 
 def _centred(matrix: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(matrix - matrix.mean(axis=0, dtype=np.float64), dtype=np.float32)
+
+
+def landmark_rows(rows: np.ndarray, count: int) -> np.ndarray:
+    """Up to `count` rows, each as far as can be from those before, so every cluster gets one."""
+    pool = sample_rows(rows, _LANDMARK_POOL, np.random.default_rng(0))
+    picked, distances = [0], np.full(len(pool), pool.shape[1])
+    while len(picked) < count:
+        distances = np.minimum(distances, (pool != pool[picked[-1]]).sum(1))
+        if not distances.any():
+            break
+        picked.append(int(distances.argmax()))
+    return pool[picked]

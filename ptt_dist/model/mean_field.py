@@ -23,7 +23,7 @@ class Profiles:
 
     logits: Tensor  # (profiles, units)
     means: Tensor
-    entropies: Tensor
+    log_norms: Tensor
 
     @classmethod
     def given(cls, model: Rbm, hidden_means: Tensor) -> "Profiles":
@@ -43,7 +43,7 @@ class Profiles:
                 (totals.log() + top)[:, 0],
                 by_letter.div_(totals).transpose(1, 2).flatten(1),
             )
-        return cls(logits, means, norms.sum(1) - (means * logits).sum(1))
+        return cls(logits, means, norms.sum(1))
 
     def hidden_logits(self, model: Rbm) -> Tensor:
         weights, _, hidden_bias = model.shape.split(model.values)
@@ -52,7 +52,8 @@ class Profiles:
     def log_weights(self, model: Rbm) -> Tensor:
         """Lower bounds on the weight that `model` has near each profile."""
         hidden_part = softplus(self.hidden_logits(model)).sum(1)
-        return self.means @ model.visible_bias.flatten() + hidden_part + self.entropies
+        entropies = self.log_norms - (self.means * self.logits).sum(1)
+        return self.means @ model.visible_bias.flatten() + hidden_part + entropies
 
 
 def _relax(model: Rbm, starts: Tensor) -> tuple[Tensor, Tensor]:

@@ -98,10 +98,11 @@ class Rbm:
         """The model `fraction` of the way to `other`, with the same bits on every rank."""
         return Rbm(self.shape, self.values * (1 - fraction) + other.values * fraction)
 
-    def hidden_means(self, rows: NDArray[np.uint8]) -> Tensor:
-        """⟨h⟩ given each row, in plain float32: for summaries, not for sampling."""
+    def hidden_means(self, rows: NDArray[np.uint8] | Tensor) -> Tensor:
+        """⟨h⟩ given each row, in plain float32, whose last bits depend on the rows' number."""
         weights, _, hidden_bias = self.shape.split(self.values)
-        blocks = torch.tensor(rows, device=weights.device).split(256)
+        states = rows if isinstance(rows, Tensor) else torch.tensor(rows, device=weights.device)
+        blocks = states.split(256)
         inputs = [one_hot(block, self.shape.visible) @ weights for block in blocks]
         return (torch.cat(inputs) + hidden_bias).sigmoid_()
 

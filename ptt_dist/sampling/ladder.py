@@ -17,10 +17,12 @@ from ptt_dist.kernels.interface import Machine
 from ptt_dist.model.rbm import Rbm
 from ptt_dist.parallel.layout import share
 from ptt_dist.sampling.estimate import LINEAGES
+from ptt_dist.sampling.jumps import Jumps
 from ptt_dist.sampling.sources import Source
 from ptt_dist.sampling.team import Team
 
-_DRAW, _SWEEP, _SWAP, _START, _ANCHOR, _FLIP = range(6)  # Branches of a ladder's key.
+_DRAW, _SWEEP, _SWAP, _START, _ANCHOR, _FLIP, _JUMP = range(7)  # Branches of a ladder's key.
+_JUMP_EVERY, _JUMP_STRIDE = 2, 4  # Every second round, every fourth chain.
 Place = tuple[int, int]  # Level and shard.
 
 
@@ -81,12 +83,16 @@ class Ladder:
         key: int,
         clock: int = 0,
         flips: bool = False,
+        landmarks: NDArray[np.uint8] | None = None,
     ) -> None:
         """`rungs` go from bottom to top. One without a population starts from the source.
 
-        With `flips`, each round also offers to flip one hidden unit of every chain.
+        With `flips`, each round also offers to flip one hidden unit of every chain. With
+        `landmarks`, some of the top rung's chains are offered a jump.
         """
         self.flips = flips
+        self._jumps: Jumps | None = None
+        self._landmarks = None if landmarks is None else team.upload(landmarks)
         self.team, self.source, self.chains, self.key, self.clock = team, source, chains, key, clock
         self.models = [*([source.model] if source else []), *(model for model, _ in rungs)]
         self.top = self.links = len(self.models) - 1
@@ -147,6 +153,9 @@ class Ladder:
 
     def _sweep_rung(self, place: Place, chains: Chains, sweeps: int) -> Chains:
         machine, span = self._machines[place[0]], self._span(place[1])
+        if place[0] == self.top and self.clock % _JUMP_EVERY == 0:
+            with self.team.world.meter.section("sweeps"):
+                self._offer_jumps(machine, chains, span)
         if self.flips:
             key = derive(self.key, _FLIP, self.clock, place[0])
             with self.team.world.meter.section("sweeps"):
@@ -155,6 +164,29 @@ class Ladder:
                 )
         self._sweep(machine, chains, derive(self.key, _SWEEP, self.clock, place[0]), span, sweeps)
         return chains
+
+    def _offer_jumps(self, machine: Machine, chains: Chains, span: slice) -> None:
+        chosen = slice((self.clock // _JUMP_EVERY - span.start) % _JUMP_STRIDE, None, _JUMP_STRIDE)
+        if self._landmarks is None or chosen.start >= len(chains.states):
+            return
+        kernels, key = self.team.kernels, derive(self.key, _JUMP, self.clock)
+        jumps = self._jumps = self._jumps or Jumps(
+            self.models[-1].to(kernels.device), self._landmarks
+        )
+        old = Chains(
+            *(
+                tensor[chosen].clone(memory_format=torch.contiguous_format)
+                for tensor in chains.tensors()
+            )
+        )
+        numbers = torch.arange(span.start, span.stop, device=kernels.device)[chosen]
+        tags = (numbers + self.clock) % LINEAGES + self.clock * LINEAGES
+        new = Chains.of(machine, jumps.propose(key, span, chosen), tags)
+        ratios = (jumps.log_ratio(machine, each.fields, each.energy) for each in (old, new))
+        uniform = kernels.uniform(derive(key, 1), span.start, len(chains.states))[chosen]
+        kernels.copy_rows(swap_mask(*ratios, uniform), new.tensors(), old.tensors())
+        for tensor, rows in zip(chains.tensors(), old.tensors(), strict=True):
+            tensor[chosen] = rows
 
     def _draw_bottom(self, refresh: int) -> None:
         for level, shard in self._places:
@@ -288,7 +320,7 @@ class Ladder:
 
     def replace_top(self, model: Rbm, machine: Machine, chains: Sequence[Chains]) -> None:
         """Put a new model on the top rung, with `chains` from `top_under(machine)`."""
-        self.models[self.top], self._machines[self.top] = model, machine
+        self.models[self.top], self._machines[self.top], self._jumps = model, machine, None
         mine = (place for place in self._places if place[0] == self.top)
         self._held.update(zip(mine, chains, strict=True))
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from ptt_dist.model.rbm import Rbm
@@ -34,6 +35,7 @@ class BuildPlan:
     key: int
     anchors: int = 0
     flips: bool = False
+    landmarks: NDArray[np.uint8] | None = None
 
 
 @dataclass(frozen=True)
@@ -98,7 +100,9 @@ def build_reservoir(team: Team, source: Source, model: Rbm, path: Path, plan: Bu
     rows, chains = reservoirs.whole_chunks(plan.rows), max(plan.chains, BAND)
     team, sweeps = team.flat(chains), 1
     with team.world.meter.section("reservoir"):
-        ladder = Ladder(team, source, [(model, None)], chains, plan.key, flips=plan.flips)
+        ladder = Ladder(
+            team, source, [(model, None)], chains, plan.key, 0, plan.flips, plan.landmarks
+        )
         mixing = thermalise(ladder, sweeps)
         renumber = mixing.lineages < MIN_LINEAGES
         writer = ReservoirWriter(team, path, rows, model.shape.sites + 1, chains)

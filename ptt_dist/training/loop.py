@@ -74,7 +74,9 @@ class Trainer:
         self.score, self.best = Score(**saved["last"]["score"]), saved["best"]
         self.model = Rbm.from_arrays(saved["last"]).to(world.device)
         self.machine = self.model.prepare(team.kernels)
-        self.trajectory = Trajectory(team, folder, build_plan(settings), saved["rungs"])
+        self.trajectory = Trajectory(
+            team, folder, build_plan(settings, self.rows.train), saved["rungs"]
+        )
         self.optimiser: Optimiser | None = None
 
         def take_over() -> None:

@@ -97,6 +97,9 @@ class Settings(_Checked):
     flips: bool = Field(
         default=True, description="Each round, offer to flip one hidden unit, v summed out"
     )
+    jumps: int = Field(
+        default=32, ge=0, le=1024, description="Data rows whose modes chains may jump to; 0 is off"
+    )
     live_rungs: int | Literal["all"] = Field(
         default=2, description="Rungs simulated above the reservoir; `all` needs no reservoir"
     )

@@ -5,7 +5,9 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
+from ptt_dist.data.summary import landmark_rows
 from ptt_dist.kernels.counters import derive
 from ptt_dist.model.rbm import Rbm
 from ptt_dist.sampling.reservoir import BuildPlan
@@ -46,9 +48,11 @@ class Counters:
     finished: bool = False
 
 
-def build_plan(settings: Settings) -> BuildPlan:
+def build_plan(settings: Settings, data: NDArray[np.uint8]) -> BuildPlan:
     key = derive(settings.seed, Branch.RESERVOIR)
-    return BuildPlan(settings.reservoir, settings.chains, key, settings.anchors, settings.flips)
+    landmarks = landmark_rows(data, settings.jumps) if settings.jumps else None
+    moves = settings.anchors, settings.flips, landmarks
+    return BuildPlan(settings.reservoir, settings.chains, key, *moves)
 
 
 def initial_model(folder: RunFolder, seed: int) -> Rbm:
