@@ -182,9 +182,9 @@ class Ladder:
         numbers = torch.arange(span.start, span.stop, device=kernels.device)[chosen]
         tags = (numbers + self.clock) % LINEAGES + self.clock * LINEAGES
         new = Chains.of(machine, jumps.propose(key, span, chosen), tags)
-        ratios = (jumps.log_ratio(machine, each.fields, each.energy) for each in (old, new))
+        before, after = (jumps.log_ratio(machine, each.fields, each.energy) for each in (old, new))
         uniform = kernels.uniform(derive(key, 1), span.start, len(chains.states))[chosen]
-        kernels.copy_rows(swap_mask(*ratios, uniform), new.tensors(), old.tensors())
+        kernels.copy_rows(swap_mask(before, after, uniform), new.tensors(), old.tensors())
         for tensor, rows in zip(chains.tensors(), old.tensors(), strict=True):
             tensor[chosen] = rows
 

@@ -82,7 +82,7 @@ def checked_gpu_kernels(device: torch.device) -> Kernels:
     except Exception as error:  # Triton, its compilers and the driver share no narrower type.
         logging.getLogger("ptt_dist").warning(
             "The Triton kernels failed their start-up check on %s, so the slower PyTorch path is "
-            "used. They need Triton 3.6, a C compiler and compute capability 8.0 or more; "
+            "used. They need Triton 3.6+, a C compiler and compute capability 8.0 or more; "
             "--set kernels=reference skips the check. The cause: %s: %s",
             device,
             type(error).__name__,
