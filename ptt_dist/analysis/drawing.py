@@ -101,12 +101,14 @@ def _by_ladder(
     """The samples are a reservoir of the model itself. Returns their worth, and log Z."""
     world, count = team.world, request.count
     with scratch_trajectory(team, route, saved.rows.train, request.seed, near) as trajectory:
-        rows = min(max(trajectory.plan.rows, 2 * count), MAX_LOWER_ROWS)
-        trajectory.plan, here = replace(trajectory.plan, rows=rows), 0.0
+        here, needed = 0.0, max(trajectory.plan.rows, 2 * count)
         trusted = world.on_root(lambda: saved.verdict) != "unreliable"
         reusable = trusted and saved.is_last and saved.finished and request.clamp is None
-        if reusable and saved.method == "ptt" and rows <= saved.settings.reservoir:
+        if reusable and saved.method == "ptt" and needed <= saved.settings.reservoir:
             here = _stand_on_saved_reservoir(trajectory, saved)
+        else:  # Each reservoir on the long way up adds its own error to the shares.
+            rows = min(max(needed, 6 * count), MAX_LOWER_ROWS)
+            trajectory.plan = replace(trajectory.plan, rows=rows)
         try:
             climb(trajectory, route, here, saved.rows.train, last_rows=count)
         except Unsound as cause:
