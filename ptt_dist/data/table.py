@@ -21,6 +21,11 @@ class Table:
     source: str
     notes: tuple[str, ...] = ()
     names: Names | None = None  # Of the rows, where the format has them.
+    site_names: Names | None = None
+    owners: np.ndarray | None = None  # (rows,) int64, equal for the haplotypes of one person.
+    # (sites,) int64: the place, from 1, of each column along the first row as it was written,
+    # inserted residues counted and gaps not; 0 at its gaps. None if the data are no alignment.
+    positions: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         if self.rows.dtype != np.uint8 or self.rows.ndim != 2 or not self.rows.flags.c_contiguous:
