@@ -114,7 +114,9 @@ def samples(given, scratch):
     def judge(name, run, exact):
         saved, start = SavedModel.load(RunFolder(run.path)), time.perf_counter()
         drawn, seconds = run.sample(10_000, threads=1), time.perf_counter() - start
-        error = share_error(find_clusters(saved.rows.train, saved.alphabet), drawn.rows, exact)
+        error = share_error(
+            find_clusters(saved.rows.train.sample, saved.alphabet), drawn.rows, exact
+        )
         print(f"{name}: share error {error:.3f}; worth {drawn.effective_count}; {seconds:.0f} s")
 
     for run in map(ptt_dist.Run, given.runs):

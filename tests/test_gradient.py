@@ -9,6 +9,7 @@ from tiny import SHAPES, all_states, random_model, random_states, solo_team
 
 from ptt_dist.data.alphabet import BINARY, PROTEIN
 from ptt_dist.data.generate import generate_family
+from ptt_dist.data.weighted import WeightedRows
 from ptt_dist.model.exact import Enumeration, energies
 from ptt_dist.model.rbm import Rbm, Shape
 from ptt_dist.sampling.ladder import Chains
@@ -30,7 +31,9 @@ def test_the_gradient_is_that_of_the_exact_likelihood(kind, batch):
 
     machine, sums = model.prepare(team.kernels), GradientSums(team, shape, batch, count)
     samples = torch.from_numpy(Enumeration(model).sample(count, 0))
-    sums.collect(machine, data.numpy(), 3, [Chains.of(machine, samples, torch.zeros(count))])
+    sums.collect(
+        machine, WeightedRows(data.numpy()), 3, [Chains.of(machine, samples, torch.zeros(count))]
+    )
     gradient = sums.gradient(torch.empty(shape.size))
     tolerance = 4.5 * 0.5 / count**0.5  # Every statistic lies in [0, 1].
     torch.testing.assert_close(gradient.values, values.grad, rtol=0, atol=tolerance)
@@ -39,9 +42,9 @@ def test_the_gradient_is_that_of_the_exact_likelihood(kind, batch):
 
 @given(st.integers(1, 5000), st.integers(1, 300), st.integers(-(2**63), 2**63 - 1))
 def test_a_minibatch_covers_the_rows_evenly_on_any_split(rows, batch, key):
-    whole = minibatch_indices(rows, batch, slice(0, batch), key)
+    whole = minibatch_indices(WeightedRows(np.zeros((rows, 1))), batch, slice(0, batch), key)
     parts = [
-        minibatch_indices(rows, batch, s, key)
+        minibatch_indices(WeightedRows(np.zeros((rows, 1))), batch, s, key)
         for s in (slice(0, batch // 3), slice(batch // 3, batch))
     ]
     assert np.array_equal(whole, np.concatenate(parts))
@@ -100,11 +103,13 @@ def test_centring_and_shrinking_are_a_gradient_step_in_other_coordinates():
 
 def test_the_directions_adapt_to_the_data():
     family = generate_family(rows=600, columns=40, alphabet=PROTEIN).table.rows
-    kept = describe_data(family, PROTEIN, Settings())["kept"]
+    kept = describe_data(WeightedRows(family), PROTEIN, Settings())["kept"]
     assert 3 <= len(kept) <= 32 and kept[0] < 0.3 and (kept <= 1).all()
-    assert len(describe_data(family[:9], PROTEIN, Settings())["kept"]) <= 2
-    assert "kept" not in describe_data(family, PROTEIN, Settings(shrink=0))
-    assert "kept" not in describe_data(np.ones((50, 20), np.uint8), BINARY, Settings())
+    assert len(describe_data(WeightedRows(family[:9]), PROTEIN, Settings())["kept"]) <= 2
+    assert "kept" not in describe_data(WeightedRows(family), PROTEIN, Settings(shrink=0))
+    assert "kept" not in describe_data(
+        WeightedRows(np.ones((50, 20), np.uint8)), BINARY, Settings()
+    )
 
 
 def test_the_step_falls_over_the_last_updates():

@@ -76,7 +76,7 @@ def test_names_follow_their_rows_into_the_run(family, squares):
     run, rows = family
     stored = StoredRows.open(folder := RunFolder(run.path))
     found = {}
-    for role, states in (("train", stored.train), ("test", stored.test)):
+    for role, states in (("train", stored.train.rows), ("test", stored.test.rows)):
         found |= zip(stored_names(folder, role), map(RNA.decode, states), strict=True)
     assert found == rows
     assert stored_names(RunFolder(squares.path), "train") is None
@@ -166,7 +166,7 @@ def test_constant_and_tiny_data(rows, tmp_path):
 
 
 def test_imported_and_unfinished_runs_as_pdf(squares, tmp_path):
-    rows = np.array(StoredRows.open(RunFolder(squares.path)).train)
+    rows = np.array(StoredRows.open(RunFolder(squares.path)).train.rows)
     squares.export(tmp_path / "model.npz")
     imported = ptt_dist.import_model(tmp_path / "model.npz", rows, tmp_path / "a", audit="off")
 

@@ -34,7 +34,7 @@ def audit_saved(team: Team, saved: SavedModel, seed: int = 0, effort: float = 1)
     earlier = team.world.on_root(lambda: saved.audit)
     mixing = earlier.evidence.get("ladder") if earlier else None
     claim = Claim(partition.log_z, partition.error or 0, saved.chains, mixing)
-    auditor = Auditor(team, saved.rows.train, saved.alphabet)
+    auditor = Auditor(team, saved.rows.train.sample, saved.alphabet)
     audit = auditor.audit(saved.model, claim, derive(seed, -4), sweeps, ATTEMPTS)
     if partition.failure:
         remedy = audit.remedy if audit.verdict == "unreliable" else NO_LADDER_REMEDY

@@ -82,7 +82,10 @@ def effective_count(table: NDArray[np.int64]) -> int:
 def _stand_on_saved_reservoir(trajectory: Trajectory, saved: SavedModel) -> float:
     """Start from the run's own reservoir if it is whole. Returns its place on the route."""
     own = Trajectory(
-        trajectory.team, saved.folder, build_plan(saved.settings, saved.rows.train), saved.serials
+        trajectory.team,
+        saved.folder,
+        build_plan(saved.settings, saved.rows.train.sample),
+        saved.serials,
     )
     if own.damage(saved.serials[-1]):
         return 0
@@ -100,7 +103,7 @@ def _by_ladder(
 ) -> tuple[int, Estimate]:
     """The samples are a reservoir of the model itself. Returns their worth, and log Z."""
     world, count = team.world, request.count
-    with scratch_trajectory(team, route, saved.rows.train, request.seed, near) as trajectory:
+    with scratch_trajectory(team, route, saved.rows.train.sample, request.seed, near) as trajectory:
         here, needed = 0.0, max(trajectory.plan.rows, 2 * count)
         trusted = world.on_root(lambda: saved.verdict) != "unreliable"
         reusable = trusted and saved.is_last and saved.finished and request.clamp is None
@@ -110,13 +113,13 @@ def _by_ladder(
             rows = min(max(needed, 6 * count), MAX_LOWER_ROWS)
             trajectory.plan = replace(trajectory.plan, rows=rows)
         try:
-            climb(trajectory, route, here, saved.rows.train, last_rows=count)
+            climb(trajectory, route, here, saved.rows.train.sample, last_rows=count)
         except Unsound as cause:
             raise Unsound(
                 f"No ladder to the model of {saved.folder.path} holds: {cause}. So it cannot be "
                 "sampled in equilibrium; --method gibbs-data gives samples without that promise."
             ) from None
-        clusters = world.on_root(lambda: find_clusters(saved.rows.train, saved.alphabet))
+        clusters = world.on_root(lambda: find_clusters(saved.rows.train.sample, saved.alphabet))
         table = np.zeros((LINEAGES, clusters.count), np.int64)
 
         def copy_out(chunks: range) -> None:
@@ -217,7 +220,7 @@ def draw_samples(
             if not clamp and world.on_root(lambda: _misses_mass(saved, log_z)):
                 verdict = "unreliable"
         else:
-            gibbs = _by_gibbs(team, model, saved.rows.train, request)
+            gibbs = _by_gibbs(team, model, saved.rows.train.sample, request)
             for rows in _by_temperature(team, model, request) if request.method == "pt" else gibbs:
                 world.on_root(partial(lambda block: len(emit(block)), rows))
         world.on_root(held.close)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ptt_dist.analysis.auditing import checked_partition
 from ptt_dist.analysis.partition import known_partition, rebuild_partition
 from ptt_dist.analysis.saved import SavedModel
-from ptt_dist.data.read import load_table
+from ptt_dist.data.weighted import WeightedRows
 from ptt_dist.errors import InputError
 from ptt_dist.model.exact import Enumeration, is_enumerable
 from ptt_dist.sampling.team import Team
@@ -40,7 +40,7 @@ def evaluate_saved(
     if ladder not in LADDERS:
         raise InputError(f"--ladder {ladder!r} is unknown. Choose from {', '.join(LADDERS)}.")
     if test is not None:
-        rows, role = load_table(test, saved.alphabet, saved.model.shape.sites).rows, "test"
+        rows, role = WeightedRows(saved.read(test).rows), "test"
     elif saved.rows.test is not None:
         rows, role = saved.rows.test, "held-out"
     else:

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ptt_dist.data.config import read_toml
 from ptt_dist.errors import InputError
-from ptt_dist.training.settings import Resources, Settings, checked, known_names, read_toml
+from ptt_dist.training.settings import Resources, Settings, checked, known_names
 
 AXES = {"hidden": "hidden", "seeds": "seed"}  # Key of the file: the setting that it varies.
 _KEYS = ("families", *AXES, "settings")

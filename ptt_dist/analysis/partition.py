@@ -77,10 +77,10 @@ def scratch_trajectory(
 def _climbed(team: Team, saved: SavedModel, straight: bool) -> Partition:
     route = saved.route.straight() if straight else saved.route
     with scratch_trajectory(
-        team, route, saved.rows.train, saved.settings.seed, saved.folder.path
+        team, route, saved.rows.train.sample, saved.settings.seed, saved.folder.path
     ) as trajectory:
         try:
-            places = climb(trajectory, route, 0, saved.rows.train)
+            places = climb(trajectory, route, 0, saved.rows.train.sample)
         except Unsound as cause:
             return Partition(None, None, [], failure=f"No ladder to the model holds: {cause}.")
     log_z, likelihood = trajectory.log_z, None

@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptt_dist.data.alphabet import Alphabet
+from ptt_dist.data.read import load_table
+from ptt_dist.data.table import Table
 from ptt_dist.errors import DamagedRun, InputError, PttError
 from ptt_dist.model.rbm import Rbm
 from ptt_dist.sampling.route import Route
@@ -17,7 +19,7 @@ from ptt_dist.sampling.trajectory import FIRST
 from ptt_dist.sampling.verdict import Audit
 from ptt_dist.storage.folder import RunFolder
 from ptt_dist.storage.records import Record, checksum, read_record, write_record
-from ptt_dist.training.dataset import IMPORTED, StoredRows
+from ptt_dist.training.dataset import IMPORTED, DataSource, StoredRows
 from ptt_dist.training.settings import Settings
 from ptt_dist.training.state import Score
 
@@ -64,6 +66,10 @@ class SavedModel:
     @cached_property
     def rows(self) -> StoredRows:
         return StoredRows.open(self.folder)
+
+    def read(self, source: DataSource) -> Table:
+        """Other rows, read as the run's own were."""
+        return load_table(source, self.alphabet, self.model.shape.sites, self.settings)
 
     @property
     def serials(self) -> list[int]:

@@ -25,7 +25,7 @@ INTERRUPTED = 128 + signal.SIGINT
 def build_app() -> "typer.Typer":
     import typer
 
-    from ptt_dist.cli import reporting, runs, speed, studies, trust
+    from ptt_dist.cli import answers, inspecting, reporting, runs, speed, studies, trust
 
     app = typer.Typer(
         add_completion=False,
@@ -53,7 +53,7 @@ def build_app() -> "typer.Typer":
     def program(version: bool = flag) -> None:
         """Train Restricted Boltzmann Machines by Parallel Trajectory Tempering."""
 
-    groups = runs, trust, reporting, studies, speed
+    groups = inspecting, runs, trust, answers, reporting, studies, speed
     for command in (command for group in groups for command in group.COMMANDS):
         app.command(command.__name__.rstrip("_").replace("_", "-"))(command)
     return app

@@ -1,13 +1,15 @@
 """The flags that several commands share."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from pydantic.fields import FieldInfo
 
+from ptt_dist.data.options import ReadOptions
 from ptt_dist.errors import InputError
 from ptt_dist.training.settings import Resources, Settings, known_names
 
@@ -27,10 +29,16 @@ Device = Annotated[str | None, typer.Option(metavar="auto|cpu|cuda", help="Defau
 Threads = Annotated[int | None, typer.Option(metavar="N", help="Threads per rank.")]
 Config = Annotated[Path | None, typer.Option(metavar="FILE.toml", help="Settings; flags override.")]
 
+
+def _metavar(field: FieldInfo) -> str:
+    assert isinstance(field.json_schema_extra, dict)
+    return str(field.json_schema_extra["metavar"])
+
+
 # The settings that have a flag of their own. All go through `Settings`, the one place that checks.
 FLAGS = {
     "holdout": "FRACTION",
-    "alphabet": "protein|rna|dna|binary",
+    **{name: _metavar(field) for name, field in ReadOptions.model_fields.items()},
     "method": "ptt|pcd",
     "hidden": "N",
     "updates": "N",
@@ -38,6 +46,7 @@ FLAGS = {
     "batch": "N",
     "lr": "X",
     "l2": "X",
+    "l1": "X",
     "seed": "N",
     "rounds": "N",
     "sweeps": "N",
@@ -73,21 +82,44 @@ def _assigned(pairs: list[str]) -> dict[str, Any]:
     return known_names({key.strip(): value.strip() for key, _, value in split}, "--set")
 
 
-def with_setting_flags(command: Callable[..., None]) -> Callable[..., None]:
+Command = Callable[..., None]
+
+
+def _with_parameters(
+    command: Command, wrapper: Command, replaced: str, new: list[inspect.Parameter]
+) -> Command:
+    own = [p for p in inspect.signature(command).parameters.values() if p.name != replaced]
+    wrapper = wraps(command)(wrapper)
+    wrapper.__signature__ = inspect.Signature([*own, *new])  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {p.name: p.annotation for p in (*own, *new)}
+    return wrapper
+
+
+def _take_given(arguments: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    return {name: value for name in names if (value := arguments.pop(name)) is not None}
+
+
+def with_setting_flags(command: Command) -> Command:
     """Give a command the flags of `train` and `--set`, gathered in its parameter `settings`."""
 
-    @wraps(command)
     def gathering(**arguments: Any) -> None:
-        flags = {name: value for name in FLAGS if (value := arguments.pop(name)) is not None}
+        flags = _take_given(arguments, FLAGS)
         assigned = _assigned(arguments.pop("assignments") or [])
         for name in flags.keys() & assigned.keys():
             if flags[name] != assigned[name]:
                 raise InputError(f"{name} has both a flag and a --set, which differ. Give one.")
         command(**arguments, settings=assigned | flags)
 
-    own = [p for p in inspect.signature(command).parameters.values() if p.name != "settings"]
     setter = typer.Option("--set", metavar="KEY=VALUE", help="Any setting; may be repeated.")
-    parameters = [*own, *map(_flag, FLAGS), _parameter("assignments", list[str] | None, setter)]
-    gathering.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    gathering.__annotations__ = {p.name: p.annotation for p in parameters}
-    return gathering
+    flags = [*map(_flag, FLAGS), _parameter("assignments", list[str] | None, setter)]
+    return _with_parameters(command, gathering, "settings", flags)
+
+
+def with_reading_flags(command: Command) -> Command:
+    """Give a command the flags that say how a file is read, gathered in its parameter `reading`."""
+
+    def gathering(**arguments: Any) -> None:
+        reading = _take_given(arguments, ReadOptions.model_fields)
+        command(**arguments, reading=reading)
+
+    return _with_parameters(command, gathering, "reading", [*map(_flag, ReadOptions.model_fields)])

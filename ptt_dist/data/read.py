@@ -4,10 +4,11 @@ import os
 
 import numpy as np
 
-from ptt_dist.data.alphabet import Alphabet
+from ptt_dist.data.alphabet import BY_NAME, Alphabet
 from ptt_dist.data.arrays import read_array
 from ptt_dist.data.builtin import PREFIX, builtin_family
 from ptt_dist.data.formats import choose_reader
+from ptt_dist.data.options import ReadOptions
 from ptt_dist.data.stream import open_stream
 from ptt_dist.data.table import Table
 from ptt_dist.errors import InputError
@@ -17,12 +18,14 @@ def load_table(
     source: str | os.PathLike | np.ndarray,
     alphabet: Alphabet | None = None,
     columns: int | None = None,
+    options: ReadOptions | None = None,
 ) -> Table:
     """Read a data set, or raise InputError with the place, the cause and the remedy.
 
     `alphabet` and `columns` are those of a run that the data must match. A writable, C-contiguous
     uint8 array is used as it is, without a copy.
     """
+    alphabet = alphabet or BY_NAME.get((options or ReadOptions()).alphabet)
     try:
         table = _read(source, alphabet)
     except MemoryError:

@@ -42,16 +42,22 @@ def one_hot(rows: np.ndarray, alphabet: Alphabet) -> sparse.csr_array:
     return sparse.csr_array((np.ones(rows.size, np.float32), columns, starts), (count, units))
 
 
-def site_frequencies(rows: np.ndarray, alphabet: Alphabet) -> np.ndarray:
+def site_frequencies(
+    rows: np.ndarray, alphabet: Alphabet, weights: np.ndarray | None = None
+) -> np.ndarray:
     """The float64 (units,) mean of each unit, without pseudocounts."""
     count, sites = rows.shape
-    if alphabet.is_binary:
-        return rows.sum(axis=0, dtype=np.int64) / count
-    totals = np.zeros(unit_count(sites, alphabet), dtype=np.int64)
+    totals = np.zeros(unit_count(sites, alphabet))
     offsets = np.arange(sites) * alphabet.states
     for block in row_blocks(count, sites):
-        totals += np.bincount((rows[block] + offsets).ravel(), minlength=totals.size)
-    return totals / count
+        if not alphabet.is_binary:
+            cells = None if weights is None else np.repeat(weights[block], sites)
+            totals += np.bincount((rows[block] + offsets).ravel(), cells, totals.size)
+        elif weights is None:
+            totals += rows[block].sum(0, np.int64)
+        else:
+            totals += (rows[block] * weights[block, None]).sum(0)
+    return totals / (count if weights is None else weights.sum())
 
 
 def sample_rows(rows: np.ndarray, limit: int, rng: np.random.Generator) -> np.ndarray:

@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ptt_dist.data.weighted import WeightedRows
 from ptt_dist.errors import Stopped
 from ptt_dist.kernels.interface import Kernels, Machine
 from ptt_dist.parallel.layout import Layout, share
@@ -32,7 +33,7 @@ class Team:
     def zeros(self, *shape: int, dtype: torch.dtype = torch.float64) -> Tensor:
         return torch.zeros(shape, dtype=dtype, device=self.world.device)
 
-    def upload(self, array: NDArray[np.integer]) -> Tensor:
+    def upload(self, array: NDArray[np.number]) -> Tensor:
         """On a GPU the copy goes through pinned memory, so that the host does not wait."""
         tensor = torch.from_numpy(array)
         if self.world.device.type == "cpu":
@@ -43,10 +44,13 @@ class Team:
         if self.world.stopping:
             raise Stopped
 
-    def mean_energy(self, machine: Machine, rows: NDArray[np.uint8]) -> float:
-        mine, total = rows[self.my_share(len(rows))], self.zeros(1, dtype=torch.int64)
-        for start in range(0, len(mine), _BLOCK_ROWS):
-            block = np.ascontiguousarray(mine[start : start + _BLOCK_ROWS])
-            total += (machine.evaluate(self.upload(block))[1] * _ENERGY_GRID).round().long().sum()
+    def mean_energy(self, machine: Machine, data: WeightedRows) -> float:
+        part, total = self.my_share(len(data)), self.zeros(1, dtype=torch.int64)
+        for start in range(part.start, part.stop, _BLOCK_ROWS):
+            block = slice(start, min(start + _BLOCK_ROWS, part.stop))
+            energy = machine.evaluate(self.upload(np.ascontiguousarray(data.rows[block])))[1]
+            if data.weights is not None:
+                energy *= self.upload(data.weights[block] * (len(data) / data.total))
+            total += (energy * _ENERGY_GRID).round().long().sum()
         self.world.add_up(total)
-        return int(total) / _ENERGY_GRID / len(rows)
+        return int(total) / _ENERGY_GRID / len(data)

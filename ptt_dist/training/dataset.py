@@ -8,12 +8,14 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from ptt_dist.data.alphabet import BY_NAME, Alphabet
+from ptt_dist.data.alphabet import Alphabet
 from ptt_dist.data.builtin import PREFIX
 from ptt_dist.data.names import Names
+from ptt_dist.data.options import ReadOptions
 from ptt_dist.data.read import load_table
 from ptt_dist.data.split import holdout_split
 from ptt_dist.data.table import Table, fingerprint
+from ptt_dist.data.weighted import WeightedRows
 from ptt_dist.errors import InputError
 from ptt_dist.model.rbm import Rbm, Shape
 from ptt_dist.sampling.trajectory import Trajectory
@@ -64,16 +66,25 @@ class Inputs:
     test: Table | None
 
     @classmethod
-    def read(cls, data: DataSource, test: DataSource | None, alphabet: str) -> "Inputs":
-        table = load_table(data, BY_NAME.get(alphabet))
-        columns = table.rows.shape[1]
-        return cls(table, None if test is None else load_table(test, table.alphabet, columns))
+    def read(cls, data: DataSource, test: DataSource | None, options: ReadOptions) -> "Inputs":
+        table = load_table(data, options=options)
+        alike = table.alphabet, table.rows.shape[1], options
+        return cls(table, None if test is None else load_table(test, *alike))
 
     def identities(self) -> Record:
         return {"data": _identity(self.data), "test": self.test and _identity(self.test)}
 
     def shape(self, hidden: int) -> Shape:
         return model_shape(self.data.rows.shape[1], self.data.alphabet, hidden)
+
+
+def reading_options(folder: RunFolder | None, asked: Settings) -> ReadOptions:
+    """On a resume, the options that are left out are the run's own."""
+    if not (folder and folder.is_run):
+        return asked
+    saved = folder.description()["settings"]
+    left_out = ReadOptions.model_fields.keys() - asked.model_fields_set
+    return asked.model_copy(update={name: saved[name] for name in left_out})
 
 
 def check_resume(folder: RunFolder, inputs: Inputs, asked: Settings) -> Settings:
@@ -112,10 +123,15 @@ def create_run(folder: RunFolder, inputs: Inputs, settings: Settings, **describe
     for role, names, chosen in (("train", inputs.data.names, train), ("test", test.names, held)):
         if names is not None and len(chosen):
             write_record(folder.data(f"{role}_names"), {"text": names.take(chosen).text})
-    summary = describe_data(map_rows(folder.data("train")), alphabet, settings)
+    if (site_names := inputs.data.site_names) is not None:
+        write_record(folder.data("site_names"), {"text": site_names.text})
+    if inputs.data.positions is not None:
+        write_record(folder.data("positions"), {"values": inputs.data.positions})
+    stored = _stored_rows(folder, "train")
+    summary = describe_data(stored, alphabet, settings)
     write_record(folder.data("summary"), summary)
     # One pseudo-row keeps constant columns and unseen letters finite.
-    frequencies = (summary["means"] * len(train) + 1 / alphabet.states) / (len(train) + 1)
+    frequencies = (summary["means"] * stored.worth + 1 / alphabet.states) / (stored.worth + 1)
     Trajectory.begin(folder, Rbm.independent(inputs.shape(settings.hidden), frequencies))
     folder.describe(
         {
@@ -130,19 +146,31 @@ def create_run(folder: RunFolder, inputs: Inputs, settings: Settings, **describe
 
 
 def stored_names(folder: RunFolder, role: str) -> Names | None:
-    """Of the "train" or the "test" rows; None for nameless data."""
+    """Of the "train" or the "test" rows, or of each "site"; None where the data have none."""
     path = folder.data(f"{role}_names")
     return Names(read_record(path)["text"]) if path.exists() else None
 
 
+def stored_positions(folder: RunFolder) -> NDArray[np.int64] | None:
+    """`Table.positions` of the data, whose first row is the first training row."""
+    path = folder.data("positions")
+    return read_record(path)["values"] if path.exists() else None
+
+
+def _stored_rows(folder: RunFolder, role: str) -> WeightedRows:
+    path = folder.data(f"{role}_weights")
+    weights = read_record(path)["values"] if path.exists() else None
+    return WeightedRows(map_rows(folder.data(role)), weights)
+
+
 @dataclass(frozen=True)
 class StoredRows:
-    train: NDArray[np.uint8]
-    test: NDArray[np.uint8] | None
+    train: WeightedRows
+    test: WeightedRows | None
 
     @classmethod
     def open(cls, folder: RunFolder) -> "StoredRows":
         has_test = folder.description()["test_rows"] > 0
         return cls(
-            map_rows(folder.data("train")), map_rows(folder.data("test")) if has_test else None
+            _stored_rows(folder, "train"), _stored_rows(folder, "test") if has_test else None
         )

@@ -5,6 +5,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ptt_dist.data.weighted import WeightedRows
 from ptt_dist.kernels.counters import chain_uniforms
 from ptt_dist.kernels.interface import MEAN_SCALE, Machine
 from ptt_dist.model.rbm import Shape
@@ -13,11 +14,10 @@ from ptt_dist.sampling.team import Team
 from ptt_dist.training.optimiser import Gradient
 
 
-def minibatch_indices(rows: int, batch: int, part: slice, key: int) -> NDArray[np.int64]:
-    """One random row from each of `batch` equal stretches of the data, for the stretches `part`."""
+def minibatch_indices(data: WeightedRows, batch: int, part: slice, key: int) -> NDArray[np.int64]:
+    """One random row from each of `batch` stretches of equal weight, for the stretches `part`."""
     offsets = chain_uniforms(key, part.start, part.stop - part.start).numpy()
-    places = (np.arange(part.start, part.stop) + offsets) * (rows / batch)
-    return np.minimum(places.astype(np.int64), rows - 1)
+    return data.pick(np.arange(part.start, part.stop) + offsets, batch)
 
 
 class GradientSums:
@@ -29,14 +29,12 @@ class GradientSums:
         self.integers = team.zeros(sum(sizes), dtype=torch.int32)
         self._data, self._model, self._data_hidden = self.integers.split(sizes)
 
-    def collect(
-        self, machine: Machine, rows: NDArray[np.uint8], key: int, top: list[Chains]
-    ) -> None:
-        """Sum over this rank's part of a minibatch of `rows`, and of the top rung."""
+    def collect(self, machine: Machine, data: WeightedRows, key: int, top: list[Chains]) -> None:
+        """Sum over this rank's part of a minibatch of `data`, and of the top rung."""
         part = self.team.my_share(self.batch)
         self.integers.zero_()
         if part.stop > part.start:
-            states = self.team.upload(rows[minibatch_indices(len(rows), self.batch, part, key)])
+            states = self.team.upload(data.rows[minibatch_indices(data, self.batch, part, key)])
             machine.add_statistics(states, machine.evaluate(states)[0], 1, self._data)
             self._data_hidden.copy_(self._data[-len(self._data_hidden) :])
         self.team.world.meter.counts["batch_rows"] += part.stop - part.start

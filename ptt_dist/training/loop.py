@@ -1,7 +1,6 @@
 """The one training loop. Every rank runs it, and takes the same branches from the same numbers."""
 
 import logging
-import math
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
@@ -75,7 +74,7 @@ class Trainer:
         self.model = Rbm.from_arrays(saved["last"]).to(world.device)
         self.machine = self.model.prepare(team.kernels)
         self.trajectory = Trajectory(
-            team, folder, build_plan(settings, self.rows.train), saved["rungs"]
+            team, folder, build_plan(settings, self.rows.train.sample), saved["rungs"]
         )
         self.optimiser: Optimiser | None = None
 
@@ -91,7 +90,7 @@ class Trainer:
             settings, self.trajectory, self.model, saved["sampler"]
         )
         alphabet = Alphabet(world.on_all(folder.description)["alphabet"])
-        auditor = Auditor(team, self.rows.train, alphabet)
+        auditor = Auditor(team, self.rows.train.sample, alphabet)
         self.watchdog = Watchdog(auditor, settings.seed, saved["watchdog"])
         self.audit: Audit | None = None
         self.sums = GradientSums(team, self.model.shape, settings.batch, settings.chains)
@@ -120,7 +119,7 @@ class Trainer:
 
     def _next(self) -> None:
         counters, watchdog = self.counters, self.watchdog
-        if rung := self.method.settle(self.rows.train):
+        if rung := self.method.settle(self.rows.train.sample):
             self._note("rung", rung)
             watchdog.ledger.trained += rung["sweeps"]
             counters.sound_rungs += 1
@@ -272,7 +271,7 @@ class Trainer:
             likelihoods = []
             for rows in (self.rows.train, self.rows.test):
                 if rows is not None:
-                    some = rows if final else rows[:: math.ceil(len(rows) / GLANCE_ROWS)]
+                    some = rows if final else rows.at_most(GLANCE_ROWS)
                     likelihoods.append(-self.team.mean_energy(self.machine, some) - log_z.value)
         return Score(
             self.counters.update, self.method.rungs, log_z.value, log_z.error, *likelihoods

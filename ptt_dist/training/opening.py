@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 
 from ptt_dist.storage.folder import RunFolder
-from ptt_dist.training.dataset import DataSource, Inputs, check_resume, create_run
+from ptt_dist.training.dataset import DataSource, Inputs, check_resume, create_run, reading_options
 from ptt_dist.training.settings import Settings
 from ptt_dist.training.state import first_checkpoint
 
@@ -32,10 +32,7 @@ def open_run(
 
     Everything that can be refused is, here or by `admit`, before the folder is touched.
     """
-    alphabet = asked.alphabet
-    if folder.is_run and "alphabet" not in asked.model_fields_set:
-        alphabet = folder.description()["settings"]["alphabet"]
-    inputs = Inputs.read(data, test, alphabet)
+    inputs = Inputs.read(data, test, reading_options(folder, asked))
 
     def decide() -> Settings:
         if folder.is_run:

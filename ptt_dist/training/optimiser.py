@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ptt_dist.data.alphabet import Alphabet
-from ptt_dist.data.summary import principal_directions, site_frequencies
+from ptt_dist.data.summary import principal_directions
+from ptt_dist.data.weighted import WeightedRows
 from ptt_dist.model.rbm import Rbm
 from ptt_dist.storage.records import Record
 from ptt_dist.training.settings import Settings
@@ -16,9 +17,9 @@ from ptt_dist.training.settings import Settings
 STIFF_VARIANCE = 0.5  # Twice a fair bit's. Shrinking a direction below it only slows learning.
 
 
-def describe_data(rows: NDArray[np.uint8], alphabet: Alphabet, settings: Settings) -> Record:
+def describe_data(data: WeightedRows, alphabet: Alphabet, settings: Settings) -> Record:
     """The data's means and, unless there are none to shrink, its top directions."""
-    means = site_frequencies(rows, alphabet)
+    means, rows = data.frequencies(alphabet), data.sample
     count = min(settings.shrink, min(len(rows), len(means)) // 4)
     if count:
         directions, variances = principal_directions(rows, alphabet, count + 1, settings.seed)
@@ -64,6 +65,9 @@ class Optimiser:
             weights.addmm_(offsets, torch.stack([hidden, gradient.hidden_means]), alpha=-1)
         if self.settings.l2:
             weights.add_(model.shape.split(model.values)[0], alpha=-self.settings.l2)
+        if self.settings.l1:  # The penalty is l1 / (2 · units) · Σ_μ (Σ_i |W_iμ|)².
+            now = model.shape.split(model.values)[0]
+            weights.addcmul_(now.sign(), now.abs().mean(0), value=-self.settings.l1)
         if self._shrinking:
             along, removed = self._shrinking
             weights.addmm_(removed, along @ weights, alpha=-1)

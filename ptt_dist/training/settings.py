@@ -3,24 +3,21 @@
 import difflib
 import os
 import re
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, Field, ValidationError, field_validator
 
+from ptt_dist.data.config import read_toml
+from ptt_dist.data.options import ReadOptions
 from ptt_dist.errors import InputError
 
 MAX_ROWS = 131_071  # Of `kernels.interface`, which cannot be imported without torch.
 Model = TypeVar("Model", bound=BaseModel)
 
 
-class _Checked(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-
-class Settings(_Checked):
+class Settings(ReadOptions):
     """What decides the result. A resume keeps all of it; only `updates` may grow."""
 
     method: Literal["ptt", "pcd"] = Field(
@@ -41,6 +38,12 @@ class Settings(_Checked):
         le=1e6,
         description="Adds −l2·W to the gradient; 0.001 for alignments, else 0",
     )
+    l1: float = Field(
+        default=0.0,
+        ge=0,
+        le=1e6,
+        description="Squared-L1 penalty on each hidden unit's weights, for sparse units",
+    )
     seed: int = Field(
         default=0, ge=0, lt=2**63, description="Decides every random number of training"
     )
@@ -52,9 +55,6 @@ class Settings(_Checked):
         ge=0,
         lt=2**63,
         description="Decides the held-out rows, so that seeds can be compared",
-    )
-    alphabet: Literal["auto", "protein", "rna", "dna", "binary"] = Field(
-        default="auto", description="The kind of data, where it cannot be recognised"
     )
     weights: Literal["none"] = Field(
         default="none", description="Row weights; all rows count the same"
@@ -123,8 +123,10 @@ class Settings(_Checked):
         )
 
 
-class Resources(_Checked):
+class Resources(BaseModel):
     """Where and for how long a job runs. A resume may change any of it."""
+
+    model_config = Settings.model_config
 
     layout: str | None = Field(
         default=None, description="RxS or RxS+1; one group of shards by default"
@@ -194,19 +196,6 @@ def resources_from(given: Mapping[str, Any]) -> Resources:
     for key in given.keys() - allowed:
         raise InputError(f"There is no option {key!r} here. Choose from {', '.join(allowed)}.")
     return checked(Resources, {key: value for key, value in given.items() if value is not None})
-
-
-def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
-    try:
-        content = Path(path).read_bytes()
-        wide = content.startswith((b"\xff\xfe", b"\xfe\xff"))
-        return tomllib.loads(content.decode("utf-16" if wide else "utf-8-sig", "replace"))
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(
-            f'{path} is not valid TOML: {error}. Write lines such as method = "ptt".'
-        ) from None
 
 
 def gather_settings(

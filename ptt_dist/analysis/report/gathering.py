@@ -187,7 +187,8 @@ def _on_one_data_set(
     resources: Resources,
 ) -> DataFacts:
     first, rng = next(iter(members.values())), np.random.default_rng(request.seed)
-    train, test, alphabet = first.rows.train, first.rows.test, first.alphabet
+    stored, alphabet = first.rows, first.alphabet
+    train, test = stored.train.rows, stored.test.rows if stored.test else None
     clusters = find_clusters(train, alphabet)  # As the audit finds them, so the numbers match.
     units, runs = paired_units(train, alphabet, rng), []
     for number, saved in members.items():
@@ -231,7 +232,7 @@ def by_data(models: list[SavedModel]) -> list[dict[int, SavedModel]]:
     """Runs, numbered from 1, in groups that have the same training and held-out rows."""
     groups: dict[tuple[object, ...], dict[int, SavedModel]] = {}
     for number, saved in enumerate(models, start=1):
-        split = (rows for rows in (saved.rows.train, saved.rows.test) if rows is not None)
+        split = (rows.rows for rows in (saved.rows.train, saved.rows.test) if rows is not None)
         groups.setdefault((saved.alphabet, *map(fingerprint, split)), {})[number] = saved
     return list(groups.values())
 

@@ -146,7 +146,7 @@ class _Case:
 
 def _saved(path: str | os.PathLike[str]) -> tuple[Table, Rbm]:
     run = Run(path)
-    model, rows = Rbm.from_arrays(run.parameters()), StoredRows.open(RunFolder(path)).train
+    model, rows = Rbm.from_arrays(run.parameters()), StoredRows.open(RunFolder(path)).train.sample
     some = np.ascontiguousarray(rows[:: -(-len(rows) // ROWS)])
     return Table(some, Alphabet(run.alphabet), str(path)), model
 

@@ -27,7 +27,7 @@ from ptt_dist.sampling.team import Team
 from ptt_dist.storage.folder import RunFolder
 from ptt_dist.storage.reservoirs import whole_chunks
 from ptt_dist.training import memory
-from ptt_dist.training.dataset import DataSource, Inputs, check_resume
+from ptt_dist.training.dataset import DataSource, Inputs, check_resume, reading_options
 from ptt_dist.training.settings import Settings, gather_settings
 
 # The largest calibration: parameters, and multiplications in the sweeps of one update.
@@ -165,10 +165,7 @@ def plan(
     asked, resources = gather_settings(config, settings)
     launch = _launch(ranks, nodes, resources.layout)
     folder = RunFolder(out) if out is not None and RunFolder(out).is_run else None
-    alphabet = asked.alphabet
-    if folder and "alphabet" not in asked.model_fields_set:
-        alphabet = folder.description()["settings"]["alphabet"]
-    inputs = Inputs.read(data, test, alphabet)
+    inputs = Inputs.read(data, test, reading_options(folder, asked))
     table, rows = inputs.data, memory.total_rows(inputs.data, inputs.test)
     chosen, done = asked.completed(table.alphabet.is_binary), 0
     if folder:

@@ -12,10 +12,9 @@ from ptt_dist.analysis.speed.plots import plot_scan
 from ptt_dist.analysis.speed.results import Row, as_csv, tabulate
 from ptt_dist.analysis.speed.study import Point, Scope, Study
 from ptt_dist.analysis.speed.worker import Measurement, measure, usable_cores
-from ptt_dist.data.alphabet import BY_NAME
 from ptt_dist.data.builtin import PREFIX
 from ptt_dist.data.read import load_table
-from ptt_dist.data.table import Table, fingerprint
+from ptt_dist.data.table import fingerprint
 from ptt_dist.errors import InputError, PttError, Stopped
 from ptt_dist.parallel.layout import choose_layout
 from ptt_dist.parallel.stop import stop_on_signals
@@ -46,10 +45,6 @@ def _saved(out: Path) -> Study | None:
         raise _damaged(path, "Choose another --out.") from None
 
 
-def _read(data: str, alphabet: str) -> Table:
-    return load_table(data, BY_NAME.get(alphabet))
-
-
 def _require_same(out: Path, saved: Study, data: str | None, given: dict[str, Any]) -> None:
     """Whatever was given must be what the study has; the rest is taken from it."""
     had = dict(saved.scope) | dict(saved.settings) | dict(saved.resources)
@@ -58,7 +53,7 @@ def _require_same(out: Path, saved: Study, data: str | None, given: dict[str, An
         for name, value in given.items()
         if value != had[name]
     ]
-    if data and fingerprint(_read(data, saved.settings.alphabet).rows) != saved.fingerprint:
+    if data and fingerprint(load_table(data, options=saved.settings).rows) != saved.fingerprint:
         differences.append(f"the data are {saved.data} there, and {data} has other rows")
     if differences:
         raise InputError(
@@ -119,7 +114,7 @@ class ScalingStudy:
         if not create:
             raise InputError(f"{out} holds no study. Create it first, with `scale --range`.")
         source, threads = source or BUILT_IN, resources.threads or 1
-        table = _read(source, asked.alphabet)
+        table = load_table(source, options=asked)
         if ranks is None:
             most = max(2, len(usable_cores()) // threads)
             scope = scope.model_copy(

@@ -20,7 +20,6 @@ import numpy as np
 
 from ptt_dist.analysis.speed.clock import processor_name
 from ptt_dist.analysis.speed.trial import Trial, Window, run_trial, using_threads
-from ptt_dist.data.alphabet import BY_NAME
 from ptt_dist.data.read import load_table
 from ptt_dist.data.table import Table
 from ptt_dist.errors import PttError, Stopped
@@ -147,7 +146,7 @@ def _be_rank(folder: Path) -> None:
     )
 
     def load() -> Table:
-        table = load_table(job["data"], BY_NAME.get(settings.alphabet))
+        table = load_table(job["data"], options=settings)
         table = replace(table, rows=np.ascontiguousarray(table.rows[:, : job["columns"]]))
         shape = model_shape(table.rows.shape[1], table.alphabet, settings.hidden)
         require_memory(shape, len(table.rows), settings, layout, launch, device)

@@ -1,0 +1,3 @@
+"""The commands that put questions to a trained model."""
+
+COMMANDS = ()

@@ -1,0 +1,3 @@
+"""The command that says how a data file is read."""
+
+COMMANDS = ()
