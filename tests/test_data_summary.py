@@ -1,4 +1,4 @@
-"""What is computed from rows: fingerprints, splits, moments and clusters."""
+"""What is computed from rows: fingerprints, moments and clusters."""
 
 import numpy as np
 import pytest
@@ -10,7 +10,6 @@ from ptt_dist.data.alphabet import BINARY, PROTEIN, RNA, Alphabet
 from ptt_dist.data.clusters import find_clusters, share_error
 from ptt_dist.data.generate import generate_family
 from ptt_dist.data.read import load_table
-from ptt_dist.data.split import holdout_split
 from ptt_dist.data.summary import one_hot, principal_directions, site_frequencies
 from ptt_dist.data.table import fingerprint
 from ptt_dist.errors import InputError
@@ -35,22 +34,6 @@ def test_fingerprint_sees_shape_and_content_but_not_layout():
     changed[-1, -1] ^= 1
     assert fingerprint(rows) == fingerprint(np.asfortranarray(rows))
     assert len({fingerprint(r) for r in (rows, changed, rows.reshape(60, -1))}) == 3
-
-
-@given(st.integers(1, 200), st.floats(0, 1, exclude_max=True), st.integers(0, 99))
-def test_holdout_is_a_sorted_partition(count, fraction, seed):
-    train, test = holdout_split(count, fraction, seed)
-    assert sorted([*train, *test]) == list(range(count))
-    assert train[0] == 0 and (np.diff(train) > 0).all() and (np.diff(test) > 0).all()
-    assert abs(len(test) - count * fraction) <= 1
-    assert bool(len(test)) == (fraction > 0 and count > 1)
-    np.testing.assert_array_equal(test, holdout_split(count, fraction, seed)[1])
-
-
-@pytest.mark.parametrize("fraction", [-0.1, 1, float("nan")])
-def test_bad_fractions_are_refused(fraction):
-    with pytest.raises(InputError):
-        holdout_split(10, fraction, 0)
 
 
 @given(st.sampled_from([BINARY, RNA, PROTEIN]), st.integers(1, 30), st.integers(1, 9))

@@ -32,7 +32,7 @@ class RankedRun:
 
 @dataclass(frozen=True)
 class Ranking:
-    data: str  # The data and the held-out rows, in words.
+    data: str  # The data, the held-out rows and the weights, in words.
     runs: list[RankedRun]  # The best first.
 
 
@@ -64,10 +64,12 @@ def _data_of(description: dict[str, Any]) -> tuple[Hashable, str]:
     data, test, count = description["data"], description["test"], description["test_rows"]
     if test:
         source, shown = test["fingerprint"], f"{test['name']} [{test['fingerprint'][:8]}]"
-    else:  # The count and the seed decide which rows are drawn.
-        source = description["settings"]["split_seed"]
-        shown = f"split_seed {source}"
-    key = data["fingerprint"], data["alphabet"], data["columns"], count, source
+    else:
+        seed = description["settings"]["split_seed"]
+        source, shown = description.get("split", {}).get("fingerprint", seed), f"split_seed {seed}"
+    if weights := description.get("weights", {}).get("fingerprint"):
+        shown += f", weights {description['settings']['weights']} [{weights[:8]}]"
+    key = data["fingerprint"], data["alphabet"], data["columns"], count, source, weights
     return key, f"{data['name']} [{data['fingerprint'][:8]}], {count:,} held-out rows of {shown}"
 
 
@@ -145,8 +147,8 @@ def _some_names(group: list[_Scored]) -> str:
 def compare(runs: Iterable[str | os.PathLike[str]], *, by_data: bool = False) -> Comparison:
     """Rank the finished runs among the folders `runs`, and say why the others have no rank.
 
-    Runs that differ in their data or held-out rows are an `InputError`, unless `by_data` asks for
-    one ranking per data set.
+    Runs that differ in their data, held-out rows or weights are an `InputError`, unless `by_data`
+    asks for one ranking per data set.
     """
     paths: dict[str, str] = {}
     for run in [runs] if isinstance(runs, str | os.PathLike) else runs:
@@ -163,7 +165,8 @@ def compare(runs: Iterable[str | os.PathLike[str]], *, by_data: bool = False) ->
     if len(groups) > 1 and not by_data:
         lines = "".join(f"\n  {group[0].data}: {_some_names(group)}" for group in groups.values())
         raise InputError(
-            f"These runs differ in their data or held-out rows, so their likelihoods cannot be "
-            f"ranked together:{lines}\nGive the runs of one line, or add --by-data to rank each."
+            f"These runs differ in their data, held-out rows or weights, so their likelihoods "
+            f"cannot be ranked together:{lines}\n"
+            "Give the runs of one line, or add --by-data to rank each."
         )
     return Comparison([_ranking(group) for group in groups.values()], unranked)

@@ -11,6 +11,7 @@ from ptt_dist.model.exact import Enumeration, is_enumerable
 from ptt_dist.sampling.team import Team
 from ptt_dist.sampling.verdict import judge_log_z
 from ptt_dist.training.dataset import DataSource
+from ptt_dist.training.division import weigh_test
 
 LADDERS = ("auto", "saved", "whole")
 
@@ -24,8 +25,12 @@ class Evaluation:
     rungs: int
     log_z: float | None  # The sampler's own estimate.
     log_z_error: float | None  # Its standard error, which is also the likelihood's.
-    log_likelihood: float | None
+    log_likelihood: float | None  # The mean by the rows' weights.
+    unweighted_log_likelihood: float | None
     rows: int
+    effective_rows: float  # The sum of their weights.
+    weights: str  # Of these rows: "auto", "given" or "none"
+    weights_approximate: bool
     evaluated_on: str  # "test", "held-out" or "training"
     exact_log_z: float | None  # By enumeration, where a layer is small enough.
     exact_log_likelihood: float | None
@@ -39,8 +44,11 @@ def evaluate_saved(
 ) -> Evaluation:
     if ladder not in LADDERS:
         raise InputError(f"--ladder {ladder!r} is unknown. Choose from {', '.join(LADDERS)}.")
+    approximate = saved.folder.description().get("approximate", False)
     if test is not None:
-        rows, role = WeightedRows(saved.read(test).rows), "test"
+        table = saved.read(test)
+        weights, all_pairs = weigh_test(table, saved.settings)
+        rows, role, approximate = WeightedRows(table.rows, weights), "test", not all_pairs
     elif saved.rows.test is not None:
         rows, role = saved.rows.test, "held-out"
     else:
@@ -48,7 +56,11 @@ def evaluate_saved(
     partition = known_partition(saved) if ladder == "saved" else checked_partition(team, saved)
     if partition and ladder == "whole":
         partition = rebuild_partition(team, saved, partition)
-    energy = team.mean_energy(saved.model.prepare(team.kernels), rows)
+    machine, kind = saved.model.prepare(team.kernels), "none"
+    energy = unweighted = team.mean_energy(machine, rows)
+    if rows.weights is not None:
+        unweighted = team.mean_energy(machine, WeightedRows(rows.rows))
+        kind = "auto" if saved.settings.weights == "auto" else "given"
     exact = Enumeration(saved.model).log_z if is_enumerable(saved.model.shape) else None
     log_z, audit = partition.log_z if partition else None, saved.audit
     verdict, reasons = saved.verdict, audit.reasons if audit else []
@@ -70,7 +82,11 @@ def evaluate_saved(
         log_z=log_z,
         log_z_error=partition.error if partition else None,
         log_likelihood=None if log_z is None else -energy - log_z,
+        unweighted_log_likelihood=None if log_z is None else -unweighted - log_z,
         rows=len(rows),
+        effective_rows=rows.total,
+        weights=kind,
+        weights_approximate=approximate and kind == "auto",
         evaluated_on=role,
         exact_log_z=exact,
         exact_log_likelihood=None if exact is None else -energy - exact,

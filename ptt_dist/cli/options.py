@@ -50,7 +50,7 @@ FLAGS = {
     "seed": "N",
     "rounds": "N",
     "sweeps": "N",
-    "weights": "none",
+    "weights": "auto|none|FILE",
     "audit": "on|off",
     "checkpoint_seconds": "X",
     "time_limit": "HH:MM:SS",

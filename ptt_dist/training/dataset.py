@@ -13,7 +13,6 @@ from ptt_dist.data.builtin import PREFIX
 from ptt_dist.data.names import Names
 from ptt_dist.data.options import ReadOptions
 from ptt_dist.data.read import load_table
-from ptt_dist.data.split import holdout_split
 from ptt_dist.data.table import Table, fingerprint
 from ptt_dist.data.weighted import WeightedRows
 from ptt_dist.errors import InputError
@@ -22,6 +21,7 @@ from ptt_dist.sampling.trajectory import Trajectory
 from ptt_dist.storage.folder import RunFolder
 from ptt_dist.storage.records import Record, read_record, write_record
 from ptt_dist.storage.rows import map_rows, write_rows
+from ptt_dist.training.division import Division, divide, require_same_weights, weights_name
 from ptt_dist.training.optimiser import describe_data
 from ptt_dist.training.settings import Settings, resumed_settings
 
@@ -105,14 +105,21 @@ def check_resume(folder: RunFolder, inputs: Inputs, asked: Settings) -> Settings
                 f"{_in_words(saved[role])} there and {_in_words(given)} here. "
                 "Give the same data to resume it, or choose another --out."
             )
+    asked = require_same_weights(saved, inputs.data, asked, folder.path)
     return resumed_settings(Settings(**saved["settings"]), asked, folder.path)
 
 
-def create_run(folder: RunFolder, inputs: Inputs, settings: Settings, **described: object) -> None:
-    """Store the rows, what the optimiser needs of them, and the first rung."""
+def create_run(
+    folder: RunFolder,
+    inputs: Inputs,
+    settings: Settings,
+    division: Division | None = None,
+    **described: object,
+) -> None:
+    """Store the rows, their weights, what the optimiser needs of them, and the first rung."""
     data, alphabet = inputs.data.rows, inputs.data.alphabet
-    fraction = 0 if inputs.test else settings.holdout
-    train, held = holdout_split(len(data), fraction, settings.split_seed)
+    division = division or divide(inputs.data, inputs.test, settings)
+    train, held = division.split.train, division.split.test
     test = inputs.test or inputs.data
     if inputs.test:
         held = np.arange(len(test.rows))
@@ -123,6 +130,9 @@ def create_run(folder: RunFolder, inputs: Inputs, settings: Settings, **describe
     for role, names, chosen in (("train", inputs.data.names, train), ("test", test.names, held)):
         if names is not None and len(chosen):
             write_record(folder.data(f"{role}_names"), {"text": names.take(chosen).text})
+    for role, weights in (("train", division.train_weights), ("test", division.test_weights)):
+        if weights is not None:
+            write_record(folder.data(f"{role}_weights"), {"values": weights})
     if (site_names := inputs.data.site_names) is not None:
         write_record(folder.data("site_names"), {"text": site_names.text})
     if inputs.data.positions is not None:
@@ -136,11 +146,12 @@ def create_run(folder: RunFolder, inputs: Inputs, settings: Settings, **describe
     folder.describe(
         {
             "written_by": f"ptt-dist {_version()}",
-            "settings": settings.model_dump() | described,
+            "settings": settings.model_dump() | {"weights": weights_name(settings)} | described,
             "alphabet": alphabet.letters,
             **inputs.identities(),
             "train_rows": len(train),
             "test_rows": len(held),
+            **division.described(len(held)),
         }
     )
 

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 
 from ptt_dist.storage.folder import RunFolder
 from ptt_dist.training.dataset import DataSource, Inputs, check_resume, create_run, reading_options
+from ptt_dist.training.division import divide, report_division, weights_kind, weights_name
 from ptt_dist.training.settings import Settings
 from ptt_dist.training.state import first_checkpoint
 
@@ -39,14 +40,18 @@ def open_run(
             return check_resume(folder, inputs, asked)
         return asked.completed(inputs.data.alphabet.is_binary)
 
-    admit(inputs, decide())
+    admit(inputs, settings := decide())
+    division = None
+    if not folder.is_run and weights_kind(inputs.data, settings) == "given":
+        division = divide(inputs.data, inputs.test, settings)  # Only these can be refused.
     held.enter_context(folder.claimed())
     settings = decide()  # Another job may have come and gone before the claim.
     _report(inputs)
     if not folder.is_run:
-        create_run(folder, inputs, settings)
+        create_run(folder, inputs, settings, division)
     elif (description := folder.description())["settings"]["updates"] != settings.updates:
         folder.describe({**description, "settings": settings.model_dump()})
     if not folder.has_begun:
         folder.save_checkpoint(first_checkpoint(folder, settings.seed))
-    return settings
+    report_division(folder.description())
+    return settings.model_copy(update={"weights": weights_name(settings)})

@@ -3,7 +3,8 @@
 import difflib
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -48,7 +49,10 @@ class Settings(ReadOptions):
         default=0, ge=0, lt=2**63, description="Decides every random number of training"
     )
     holdout: float = Field(
-        default=0.1, ge=0, lt=1, description="Share of rows held out, without --test"
+        default=0.1,
+        ge=0,
+        lt=1,
+        description="Share of rows held out, without --test; relatives stay on one side",
     )
     split_seed: int = Field(
         default=0,
@@ -56,8 +60,9 @@ class Settings(ReadOptions):
         lt=2**63,
         description="Decides the held-out rows, so that seeds can be compared",
     )
-    weights: Literal["none"] = Field(
-        default="none", description="Row weights; all rows count the same"
+    weights: str | tuple[float, ...] = Field(
+        default="auto",
+        description="Row weights: `auto` (80% identity, for alignments only), `none`, or a file",
     )
     audit: Literal["on", "off"] = Field(
         default="on", description="With `off` the verdict is `unaudited`"
@@ -107,6 +112,17 @@ class Settings(ReadOptions):
     log_every: int = Field(
         default=25, ge=1, description="Updates between estimates of the likelihood"
     )
+
+    @field_validator("weights", mode="wrap")
+    @classmethod
+    def _name_or_numbers(cls, value: Any, _: Any) -> str | tuple[float, ...]:
+        """The numbers are checked with the data, where a fault can be given its row."""
+        if isinstance(value, str | os.PathLike):
+            return os.fsdecode(value)
+        with suppress(TypeError, ValueError, OverflowError):
+            if getattr(value, "ndim", 1) == 1 and not isinstance(value, Mapping | Set | bytes):
+                return tuple(map(float, value))
+        raise ValueError("give auto, none, a file, or a vector with one number per row")
 
     @field_validator("live_rungs")
     @classmethod

@@ -13,8 +13,10 @@ import numpy as np
 from ptt_dist.analysis.speed.clock import processor_name
 from ptt_dist.analysis.speed.cost import CostModel, Load, split, sweep_work
 from ptt_dist.analysis.speed.trial import Window, run_trial, using_threads
-from ptt_dist.data.split import holdout_split
+from ptt_dist.data.homologues import Workers, all_pairs_work, count_homologues
+from ptt_dist.data.split import held_out_count
 from ptt_dist.data.table import Table
+from ptt_dist.data.weights import load_weights
 from ptt_dist.errors import InputError
 from ptt_dist.kernels.choice import choose_kernels
 from ptt_dist.model.rbm import Shape
@@ -28,11 +30,13 @@ from ptt_dist.storage.folder import RunFolder
 from ptt_dist.storage.reservoirs import whole_chunks
 from ptt_dist.training import memory
 from ptt_dist.training.dataset import DataSource, Inputs, check_resume, reading_options
+from ptt_dist.training.division import QUICK_WORK, divide, weights_kind
 from ptt_dist.training.settings import Settings, gather_settings
 
 # The largest calibration: parameters, and multiplications in the sweeps of one update.
 CALIBRATION = {"cpu": (4e6, 2e10), "cuda": (5e7, 2e12)}
 CALIBRATION_ROWS, FEWEST_COLUMNS = 2000, 128
+SAMPLED_ROWS = 512  # Their homologues give the effective number of a large family.
 WINDOW = Window(warm=2, updates=24, patience=300, seconds=1.5)
 BUILD_WARM_UP, BUILD_SPACING = 80, 5  # Typical rounds; a run measures how many it needs.
 
@@ -42,6 +46,7 @@ class Plan:
     """Memory and disk are in bytes. `guesses` says in words which figures are not measured."""
 
     rows: int
+    effective_rows: float  # The sum of the training rows' weights.
     test_rows: int
     columns: int
     alphabet: str
@@ -99,7 +104,7 @@ def _calibrate(team: Team, table: Table, settings: Settings, size: Load) -> Cost
     for divisor in (4, 1):
         sizes = {"chains": size.chains // divisor, "batch": max(1, size.batch // divisor)}
         # The first reservoir should come soon and cost little.
-        hurried = {"reservoir": 1, "target_acceptance": 0.49, "updates": 10**6}
+        hurried = {"reservoir": 1, "target_acceptance": 0.49, "updates": 10**6, "weights": "none"}
         small = settings.model_copy(update={**sizes, **hurried, "hidden": size.shape.hidden})
         with tempfile.TemporaryDirectory(prefix="ptt-dist-") as scratch:
             trial, _ = run_trial(team, lambda: sample, small, WINDOW, Path(scratch))
@@ -132,6 +137,34 @@ def _disk(shape: Shape, rows: int, settings: Settings, rungs: int) -> int:
 def _free_disk(out: Path) -> int:
     place = out.absolute()
     return shutil.disk_usage(next(filter(os.path.isdir, (place, *place.parents)))).free
+
+
+def _sides(
+    inputs: Inputs, settings: Settings, folder: RunFolder | None, threads: int
+) -> tuple[int, float, list[str]]:
+    """The held-out rows, the effective training rows, and what to say of them."""
+    table, count = inputs.data, len(inputs.data.rows)
+    tested = len(inputs.test.rows) if inputs.test else 0
+    if folder:
+        saved = folder.description()
+        return saved["test_rows"], saved.get("effective_train_rows", saved["train_rows"]), []
+    if tested:
+        settings = settings.model_copy(update={"holdout": 0})
+    if table.alphabet.is_binary or all_pairs_work(*table.rows.shape) <= QUICK_WORK:
+        division = divide(table, None, settings)
+        split, effective = division.split, division.described(0)["effective_train_rows"]
+        return tested or len(split.test), effective, [split.warning] if split.warning else []
+    held, kind, mean = held_out_count(count, settings.holdout), weights_kind(table, settings), 1.0
+    guesses = ["The split is taken to be as asked; large clusters can change it."] * bool(held)
+    if kind == "given":
+        mean = load_weights(settings.weights, table).mean()
+    elif kind == "auto":
+        sample = np.random.default_rng(0).choice(count, min(count, SAMPLED_ROWS), replace=False)
+        mean = (1 / count_homologues(table.rows, sample, Workers(threads))).mean()
+        guesses.append(f"The effective number of rows is estimated from {len(sample)} of them.")
+    if held or kind == "auto":
+        guesses.append("The search for homologues, minutes at most, is left out of the times.")
+    return tested or held, float(mean * (count - held)), guesses
 
 
 def _launch(ranks: int | None, nodes: int | None, layout: str | None) -> Launch:
@@ -184,6 +217,7 @@ def plan(
     needs = memory.footprint(shape, rows, chosen, layout, on_gpu)
 
     with using_threads(threads):
+        held_out, effective, guesses = _sides(inputs, chosen, folder, threads)
         kernels = choose_kernels(device, threads, resources.kernels)
         size = _calibration_size(shape, chosen, layout, device.type)
         model = _calibrate(Team(World(device=device), Layout(1, 1), kernels), table, chosen, size)
@@ -194,7 +228,6 @@ def plan(
     # The first and the live rungs need no build, and the last estimate of log Z costs about one.
     builds = max(1, rungs - load.live_rungs) * left / chosen.updates
 
-    guesses = []
     if rungs:
         guesses.append(
             f"The {rungs} rungs and the length of each build are guesses, and so are the total "
@@ -212,9 +245,9 @@ def plan(
             "One rank was timed. Messages are priced for a typical network, and each rank is taken "
             "to have its own cores or GPU; `ptt-dist scale` measures both."
         )
-    held_out = rows - len(table.rows) or len(holdout_split(rows, chosen.holdout, 0)[1])
     return Plan(
         rows=rows - held_out,
+        effective_rows=effective,
         test_rows=held_out,
         columns=shape.sites,
         alphabet=table.alphabet.letters,
