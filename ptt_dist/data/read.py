@@ -5,9 +5,10 @@ import os
 import numpy as np
 
 from ptt_dist.data.alphabet import BY_NAME, Alphabet
-from ptt_dist.data.arrays import read_array
 from ptt_dist.data.builtin import PREFIX, builtin_family
-from ptt_dist.data.formats import choose_reader
+from ptt_dist.data.formats.arrays import read_array
+from ptt_dist.data.formats.recognition import choose_reader
+from ptt_dist.data.formats.request import Request
 from ptt_dist.data.options import ReadOptions
 from ptt_dist.data.stream import open_stream
 from ptt_dist.data.table import Table
@@ -25,9 +26,11 @@ def load_table(
     `alphabet` and `columns` are those of a run that the data must match. A writable, C-contiguous
     uint8 array is used as it is, without a copy.
     """
-    alphabet = alphabet or BY_NAME.get((options or ReadOptions()).alphabet)
+    options = options or ReadOptions()
+    if alphabet is None and options.alphabet != "auto":
+        alphabet = BY_NAME.get(options.alphabet) or Alphabet(options.alphabet)
     try:
-        table = _read(source, alphabet)
+        table = _read(source, Request(options, alphabet, columns))
     except MemoryError:
         name = "The array" if isinstance(source, np.ndarray) else source
         raise InputError(
@@ -46,9 +49,9 @@ def load_table(
     return table
 
 
-def _read(source: str | os.PathLike | np.ndarray, alphabet: Alphabet | None) -> Table:
+def _read(source: str | os.PathLike | np.ndarray, request: Request) -> Table:
     if isinstance(source, np.ndarray):
-        return read_array(source, alphabet)
+        return read_array(source, request.alphabet)
     if not isinstance(source, str | os.PathLike):
         raise InputError(
             f"Cannot read data from a {type(source).__name__}. Give a path or a NumPy array."
@@ -57,4 +60,4 @@ def _read(source: str | os.PathLike | np.ndarray, alphabet: Alphabet | None) -> 
     if name.startswith(PREFIX):
         return builtin_family(name).table
     with open_stream(name) as stream:
-        return choose_reader(stream)(stream, alphabet)
+        return choose_reader(stream)(stream, request)

@@ -38,6 +38,12 @@ class Stream(io.RawIOBase):
         text = self.head.decode(self._encoding(), errors="replace")
         return _to_bytes(text.replace("\r", "\n"))
 
+    def lines(self) -> Iterator[tuple[int, bytes]]:
+        number = 1
+        for block in self.line_blocks():
+            yield from enumerate(block.splitlines(), number)
+            number += block.count(b"\n")
+
     def line_blocks(self) -> Iterator[bytes]:
         """Runs of whole lines, each ended by a plain newline, without byte order marks."""
         text = io.TextIOWrapper(io.BufferedReader(self), self._encoding(), errors="replace")

@@ -26,6 +26,7 @@ class Table:
     # (sites,) int64: the place, from 1, of each column along the first row as it was written,
     # inserted residues counted and gaps not; 0 at its gaps. None if the data are no alignment.
     positions: np.ndarray | None = None
+    format: str = "built-in"  # What the source was recognised as.
 
     def __post_init__(self) -> None:
         if self.rows.dtype != np.uint8 or self.rows.ndim != 2 or not self.rows.flags.c_contiguous:

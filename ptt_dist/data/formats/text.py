@@ -5,7 +5,8 @@ from itertools import chain
 
 import numpy as np
 
-from ptt_dist.data.alphabet import BINARY, Alphabet
+from ptt_dist.data.alphabet import BINARY
+from ptt_dist.data.formats.request import Request
 from ptt_dist.data.stream import Stream, quote
 from ptt_dist.data.table import Table
 from ptt_dist.errors import InputError
@@ -16,7 +17,7 @@ _MISSING = {b"", b".", b"?", b"-", b"na", b"n/a", b"#n/a", b"nan", b"null", b"no
 _TO_STATES = bytes.maketrans(b"01", b"\0\1")
 
 
-def read_text(stream: Stream, alphabet: Alphabet | None) -> Table:
+def read_text(stream: Stream, request: Request) -> Table:
     """Read 0/1 text. The first row sets the separator and the number of columns."""
     cells = bytearray()
     separator, columns, first, comments = b"", 0, 0, 0

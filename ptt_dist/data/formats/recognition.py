@@ -3,16 +3,16 @@
 import re
 from collections.abc import Callable
 
-from ptt_dist.data.alphabet import Alphabet
-from ptt_dist.data.arrays import read_npy
-from ptt_dist.data.fasta import read_fasta
+from ptt_dist.data.formats.arrays import read_npy
+from ptt_dist.data.formats.fasta import read_fasta
+from ptt_dist.data.formats.request import Request
+from ptt_dist.data.formats.text import read_text
 from ptt_dist.data.stream import Stream
 from ptt_dist.data.table import Table
-from ptt_dist.data.text import read_text
 from ptt_dist.errors import InputError
 
 # A reader takes the expected alphabet, if any, to settle what its format leaves open.
-Reader = Callable[[Stream, Alphabet | None], Table]
+Reader = Callable[[Stream, Request], Table]
 
 _UNPACK = "Unpack it first; only one layer of gzip is read directly."
 _TO_FASTA = "Convert it to aligned FASTA without insert columns."
@@ -35,7 +35,6 @@ _OTHER_TEXTS = (
     (rb"# *STOCKHOLM", "a Stockholm alignment", _TO_FASTA),
     (rb"CLUSTAL|MUSCLE", "a Clustal alignment", _TO_FASTA),
     (rb"#NEXUS", "a NEXUS file", _TO_FASTA),
-    (rb"#A3M|#[\d,]+\t[\d,]+\s+>", "an A3M alignment", _TO_FASTA),
     (rb"##fileformat=VCF|#CHROM", "a VCF file", "Save its haplotypes as 0/1 text, one per line."),
     (rb"(?s)[^>].*\x00|\x00", "a binary file of unknown format", _TO_EITHER),
 )
@@ -45,6 +44,8 @@ def choose_reader(stream: Stream) -> Reader:
     if stream.head.startswith(b"\x93NUMPY"):
         return read_npy
     text = stream.head_text().lstrip()
+    if text.startswith(b"#") and b"\n>" in text:
+        return read_fasta
     for start, signatures in ((stream.head, _OTHER_CONTAINERS), (text, _OTHER_TEXTS)):
         for pattern, kind, remedy in signatures:
             if re.match(pattern, start):

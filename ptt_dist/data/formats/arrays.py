@@ -7,6 +7,7 @@ from typing import BinaryIO
 import numpy as np
 
 from ptt_dist.data.alphabet import BINARY, Alphabet
+from ptt_dist.data.formats.request import Request
 from ptt_dist.data.stream import Stream
 from ptt_dist.data.table import BLOCK_CELLS, Table, row_blocks
 from ptt_dist.errors import InputError
@@ -25,9 +26,9 @@ def read_array(array: np.ndarray, alphabet: Alphabet | None) -> Table:
     return _table(name, np.require(array, np.uint8, ["C", "W"]), alphabet)
 
 
-def read_npy(stream: Stream, alphabet: Alphabet | None) -> Table:
+def read_npy(stream: Stream, request: Request) -> Table:
     """Like `read_array`, a block at a time, so that a float64 file is never held whole."""
-    name, alphabet, file = stream.name, alphabet or BINARY, io.BufferedReader(stream)
+    name, alphabet, file = stream.name, request.alphabet or BINARY, io.BufferedReader(stream)
     shape, by_columns, dtype = _read_header(name, file)
     _check_layout(name, shape, dtype)
     size = shape[0] * shape[1]

@@ -1,0 +1,33 @@
+"""What a reader is told besides the file."""
+
+from dataclasses import dataclass
+
+from ptt_dist.data.alphabet import Alphabet
+from ptt_dist.data.names import Names
+from ptt_dist.data.options import ReadOptions
+
+
+@dataclass(frozen=True)
+class Request:
+    options: ReadOptions
+    alphabet: Alphabet | None  # The run's or the user's.
+    columns: int | None = None  # The run's, if the file is to be tested or scored.
+    site_names: Names | None = None  # Likewise.
+
+    @property
+    def for_run(self) -> bool:
+        """The options were then given for another file, and yield to the run's columns."""
+        return self.columns is not None
+
+    @property
+    def drops_ragged(self) -> bool:
+        """Never for a run: each row of a file to score must get its answer."""
+        return self.options.ragged == "drop" and not self.for_run
+
+    def ragged_remedy(self) -> str:
+        return "" if self.for_run else " --ragged drop leaves out such rows."
+
+
+def counted(counts: dict[str, int]) -> tuple[str, ...]:
+    """A note for each thing that happened at least once."""
+    return tuple(f"{what}: {count:,}" for what, count in counts.items() if count)
