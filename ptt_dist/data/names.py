@@ -1,5 +1,6 @@
 """The names of rows, in one buffer: a million Python strings would cost several times as much."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,6 +11,13 @@ from numpy.typing import NDArray
 @dataclass(frozen=True, eq=False)
 class Names:
     text: NDArray[np.uint8]  # UTF-8, with a newline after each name.
+
+    @classmethod
+    def of(cls, names: Iterable[bytes]) -> "Names":
+        return cls(np.frombuffer(b"".join(name + b"\n" for name in names), np.uint8))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.text.tobytes().decode(errors="backslashreplace").split("\n")[:-1])
 
     @cached_property
     def _bounds(self) -> NDArray[np.int64]:

@@ -13,6 +13,7 @@ class Request:
     alphabet: Alphabet | None  # The run's or the user's.
     columns: int | None = None  # The run's, if the file is to be tested or scored.
     site_names: Names | None = None  # Likewise.
+    own_array: str | None = None  # From FILE:NAME, which overrides the option for one file.
 
     @property
     def for_run(self) -> bool:
