@@ -30,6 +30,7 @@ def judge(folder: Path, keep: Path, name: str, seed: int, settings: dict[str, st
     pattern, updates, floor = SETS[name]
     train, test = (folder / pattern.format(part) for part in ("train", "test"))
     out, start = keep / f"{name}_{seed}", time.perf_counter()
+    settings = {"weights": "none", **settings}  # The floors and the shares are of unweighted rows.
     run = ptt_dist.train(
         train, out, test=test, hidden=16, updates=updates, seed=seed, threads=1, **settings
     )

@@ -101,7 +101,9 @@ def errors(given, scratch):
     misses, bars = np.empty((2, 40))
     for seed in range(40):
         data, out = "builtin:family,rows=2000,columns=48", scratch / str(seed)
-        result = ptt_dist.train(data, out, seed=seed, audit="off", threads=1, **settings).evaluate()
+        result = ptt_dist.train(
+            data, out, seed=seed, audit="off", threads=1, weights="none", **settings
+        ).evaluate()
         misses[seed], bars[seed] = result.log_z - result.exact_log_z, result.log_z_error
     spread = np.sqrt(np.mean(misses**2))
     print(
@@ -136,7 +138,9 @@ def samples(given, scratch):
 def rare(given, scratch):
     data = "builtin:family,shares=0.5/0.3/0.185/0.015"
     for seed in given.seeds:
-        run = ptt_dist.train(data, scratch / str(seed), hidden=16, holdout=0, seed=seed, threads=1)
+        run = ptt_dist.train(
+            data, scratch / str(seed), hidden=16, holdout=0, weights="none", seed=seed, threads=1
+        )
         share = (builtin_family(data).assign(exact_samples(run.parameters())) == 3).mean()
         print(f"seed {seed}: the subfamily of 1.5% has {share:.2%} of the mass; {run.verdict}")
 

@@ -14,11 +14,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptt_dist.data.duplicates import first_copies
-from ptt_dist.data.identity import LANES, compare_tile, join_pairs
+from ptt_dist.data.identity import LANES, STEP, WORDS, compare_tile, counter_origin, join_pairs
 from ptt_dist.data.table import row_blocks
 
 IDENTITY_PERCENT = 80
 EXACT_WORK = 10**13  # Pairs × columns: 258,000 rows × 300, or 200,000 × 500.
+_LEAST_COLUMNS = 200  # A narrower pair costs about as much.
 _SORTED_ROUNDS, _SORTED_COLUMNS = 16, 32
 _TASK_WORK = 5 * 10**10  # Under a second, so that a stop is soon noticed.
 
@@ -40,7 +41,14 @@ class Workers:
 
 
 def all_pairs_work(count: int, columns: int) -> int:
-    return count * (count - 1) // 2 * columns
+    return count * (count - 1) // 2 * max(columns, _LEAST_COLUMNS)
+
+
+def _aligned_zeros(*shape: int) -> NDArray[np.int32]:
+    """So that no vector straddles two cache lines."""
+    memory = np.zeros(4 * math.prod(shape) + 64, np.uint8)
+    start = -memory.ctypes.data % 64
+    return memory[start : start - 64].view(np.int32).reshape(shape)
 
 
 class _Search:
@@ -53,31 +61,31 @@ class _Search:
         )
         self.copies = copies.astype(np.int32)
         self.parents = np.arange(len(self.distinct))
+        self.pair_work = all_pairs_work(2, rows.shape[1])
         # In whole numbers, so that exactly 80% is close whatever the width.
-        self.limit = rows.shape[1] * (100 - IDENTITY_PERCENT) // 100
+        self.origin = counter_origin(rows.shape[1] * (100 - IDENTITY_PERCENT) // 100)
+        self.states = int(rows.max()) + 1
         rng = np.random.default_rng(0)
         self.variability = np.full(rows.shape[1], 1e-3)
         pairs = rng.choice(self.distinct, (2, 2048))
         for block in row_blocks(pairs.shape[1], rows.shape[1]):
             self.variability += (rows[pairs[0, block]] != rows[pairs[1, block]]).sum(0)
         # The most variable first, which rules out a distant pair soonest.
-        self.columns = np.argsort(-self.variability, kind="stable")
+        self.columns = np.pad(np.argsort(-self.variability), (0, -rows.shape[1] % STEP))
 
     def _compare(self, members: Indices, start: int, met: NDArray[np.int32]) -> Found:
         counts, parents = np.zeros(len(members), np.int32), np.arange(len(members))
         given = self.distinct[members], self.copies[members], met.take(members, axis=1)
-        memory = np.zeros((len(self.columns) + 1) * LANES, np.uint8)
-        aligned = memory[-memory.ctypes.data % LANES :][: len(memory) - LANES]
-        space = aligned.reshape(-1, LANES), np.zeros((3, LANES), np.int32)
+        space = _aligned_zeros(len(self.columns), self.states, WORDS), _aligned_zeros(3, LANES)
         for first in range(start, len(members), LANES):
             compare_tile(
-                self.rows, self.columns, self.limit, *given, first, *space, counts, parents
+                self.rows, self.columns, self.origin, *given, first, *space, counts, parents
             )
         return members, counts, parents
 
     def _tasks(self, blocks: list[Indices], skipped: int) -> Iterator[tuple[Indices, int]]:
         for block in blocks:
-            step = LANES * max(1, _TASK_WORK // (LANES * len(block) * len(self.columns)))
+            step = LANES * max(1, _TASK_WORK // (LANES * len(block) * self.pair_work))
             for start in range(skipped, len(block), step):
                 yield block[: start + step], start
 
@@ -118,7 +126,7 @@ class _Search:
     def estimate(self, work: int) -> NDArray[np.float64]:
         """Unbiased counts. Half the work seeks close pairs, and half samples the missed ones."""
         rng, count = np.random.default_rng(0), len(self.distinct)
-        partners = work // (count * len(self.columns))
+        partners = work // (count * self.pair_work)
 
         def cut(order: Indices, size: int) -> list[Indices]:
             blocks = math.ceil(count / max(size, LANES))

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import os
 import re
 from collections.abc import Iterator, Sequence
 from itertools import chain
@@ -16,6 +17,7 @@ from ptt_dist.errors import InputError
 LARGEST = 1e100  # So that no sum overflows.
 _NPY = b"\x93NUMPY"
 _NUMBER = re.compile(r"[+-]?(([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[+-]?[0-9]+)?|inf|nan)", re.I)
+_MISSING = {"na", "n/a", "#n/a", "null", "none", "?", "-", "."}
 _TITLE_LINES = 5
 _FORM = "Give one line per row, with its weight alone or with its name and its weight."
 
@@ -26,6 +28,8 @@ def load_weights(source: str | Sequence[float], table: Table) -> Weights:
     """One weight per row of `table`, in its order."""
     if not isinstance(source, str):
         return _checked(np.array(source, np.float64), table, "The array of weights")
+    if not os.path.lexists(source):
+        raise InputError(f"--weights {source}: there is no such file. Give auto, none or a file.")
     with open_stream(source) as stream:
         if stream.head.startswith(_NPY):
             return _checked(_read_npy(stream, table), table, source)
@@ -91,6 +95,7 @@ def _read_text(stream: Stream, table: Table) -> Weights:
     for number, fields in _records(stream):
         # pandas heads a nameless series with ",0".
         is_title = not (fields[0] and _NUMBER.fullmatch(fields[-1]))
+        is_title &= fields[-1].lower() not in _MISSING
         if is_title and not records and (titles := titles + 1) <= _TITLE_LINES:
             continue
         records.append((number, fields))

@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -74,6 +74,11 @@ def weigh_test(table: Table, settings: Settings) -> tuple[Weights | None, bool]:
     return 1 / found.counts, found.exact
 
 
+def _total(weights: Weights | None, count: int) -> float:
+    """Added up in the order of `WeightedRows.total`, so that the two never differ."""
+    return float(count if weights is None else np.cumsum(weights)[-1])
+
+
 @dataclass(frozen=True, eq=False)
 class Division:
     split: Split  # With a test file, `split.test` is empty.
@@ -95,8 +100,8 @@ class Division:
         """The entries of `run.json`."""
         train, test, split = self.train_weights, self.test_weights, self.split
         return {
-            "effective_train_rows": float(len(split.train) if train is None else train.sum()),
-            "effective_test_rows": float(test_rows if test is None else test.sum()),
+            "effective_train_rows": _total(train, len(split.train)),
+            "effective_test_rows": _total(test, test_rows),
             "weights": {
                 "kind": self.kind,
                 "fingerprint": None if self.weights is None else digest(self.weights),
@@ -130,6 +135,18 @@ def _require_weight(weights: Weights, split: Split, name: str) -> None:
             )
 
 
+def _minding_diversity(split: Split, found: Homologues, fraction: float) -> Split:
+    """Beside a very large cluster, the held-out rows can be much of what is not in it."""
+    share = (1 / found.counts[split.test]).sum() / (1 / found.counts).sum()
+    if share <= max(3 * fraction, 1 / 3) or len(split.test) < 10:
+        return split
+    warning = (
+        f"The held-out rows are {share:.0%} of the effective sequences, because large clusters "
+        "stay in training. Use a smaller --holdout to train on more of the family's diversity."
+    )
+    return replace(split, warning=" ".join(filter(None, (split.warning, warning))))
+
+
 def divide(data: Table, test: Table | None, settings: Settings) -> Division:
     """One search for homologues serves both the weights and the split."""
     kind, fraction = weights_kind(data, settings), 0 if test else settings.holdout
@@ -138,6 +155,7 @@ def divide(data: Table, test: Table | None, settings: Settings) -> Division:
     found = _homologues(data) if needed else None
     relatives = _relatives(data, found) if fraction else {}
     split = holdout_split(len(data.rows), fraction, settings.split_seed, relatives)
+    split = _minding_diversity(split, found, fraction) if found else split
     if weights is not None:
         _require_weight(weights, split, weights_name(settings))
     elif found and kind == "auto":

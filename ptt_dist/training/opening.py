@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 
 from ptt_dist.storage.folder import RunFolder
+from ptt_dist.storage.records import Record
 from ptt_dist.training.dataset import DataSource, Inputs, check_resume, create_run, reading_options
 from ptt_dist.training.division import divide, report_division, weights_kind, weights_name
 from ptt_dist.training.settings import Settings
@@ -40,12 +41,17 @@ def open_run(
             return check_resume(folder, inputs, asked)
         return asked.completed(inputs.data.alphabet.is_binary)
 
-    admit(inputs, settings := decide())
+    def described() -> Record | None:
+        return folder.description() if folder.is_run else None
+
+    before, settings = described(), decide()
+    admit(inputs, settings)
     division = None
     if not folder.is_run and weights_kind(inputs.data, settings) == "given":
         division = divide(inputs.data, inputs.test, settings)  # Only these can be refused.
     held.enter_context(folder.claimed())
-    settings = decide()  # Another job may have come and gone before the claim.
+    if described() != before:  # Another job came and went before the claim.
+        settings = decide()
     _report(inputs)
     if not folder.is_run:
         create_run(folder, inputs, settings, division)

@@ -147,7 +147,7 @@ def _sides(
     tested = len(inputs.test.rows) if inputs.test else 0
     if folder:
         saved = folder.description()
-        return saved["test_rows"], saved.get("effective_train_rows", saved["train_rows"]), []
+        return saved["test_rows"], saved.get("effective_train_rows") or saved["train_rows"], []
     if tested:
         settings = settings.model_copy(update={"holdout": 0})
     if table.alphabet.is_binary or all_pairs_work(*table.rows.shape) <= QUICK_WORK:
