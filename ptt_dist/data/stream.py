@@ -112,8 +112,15 @@ class Stream(io.RawIOBase):
         return tidy(open_text(io.BytesIO(self.head), self.head).read()).encode()
 
     def lines(self) -> Iterator[tuple[int, bytes]]:
-        """Numbered lines as UTF-8, without their ends. A long run of blank ones counts as one."""
-        text, number = open_text(io.BufferedReader(self, _HEAD_BYTES), self.head), 1
+        """Numbered lines without their ends. A long run of blank ones is given as one."""
+        number = 1
+        for block in self.line_blocks():
+            yield from enumerate([b""] if block.isspace() else block.splitlines(), number)
+            number += block.count(b"\n")
+
+    def line_blocks(self) -> Iterator[bytes]:
+        """Runs of whole lines, as UTF-8 with plain newlines."""
+        text = open_text(io.BufferedReader(self, _HEAD_BYTES), self.head)
         while block := text.read(_BLOCK_CHARACTERS):
             rest = text.readline(limits.MAX_LINE)
             if len(rest) == limits.MAX_LINE:
@@ -121,9 +128,7 @@ class Stream(io.RawIOBase):
                     f"{self.name} has a line of over {limits.MAX_LINE:,} characters, which is the "
                     "limit. Check that it is a text file with one row per line."
                 )
-            data = tidy(block + rest).encode()
-            yield from enumerate([b""] if data.isspace() else data.splitlines(), number)
-            number += data.count(b"\n")
+            yield tidy(block + rest).encode()
 
 
 @contextmanager

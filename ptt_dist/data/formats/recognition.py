@@ -38,7 +38,7 @@ _BYTES: _Signatures = {
 }
 _ANY_LINE = rb"(?im)(?s:.*?)^[ \t]*"  # A title may come first.
 _TEXT: _Signatures = {
-    _ANY_LINE + rb'"?(##fileformat=VCF|#CHROM[ \t]+POS)': read_vcf,
+    _ANY_LINE + rb'"?(##fileformat=VCF|#CHROM\W+POS)': read_vcf,
     _ANY_LINE + STOCKHOLM.pattern: read_stockholm,
     rb"(?i)#NEXUS": ("a NEXUS file", _TO_FASTA),
     rb"\x00?>": read_fasta,

@@ -72,7 +72,7 @@ def _sites_of_run(
     if names is None or request.site_names is None:
         return every, ()
     ours, wanted = list(names), list(request.site_names)
-    if ours == wanted:
+    if [label.lower() for label in ours] == [label.lower() for label in wanted]:
         return every, ()
     places = defaultdict(list)
     for site, label in enumerate(ours):

@@ -129,6 +129,8 @@ def read_text(stream: Stream, request: Request) -> Table:
     dialect = find_dialect([line for _, line in sample], request)
     counts["title lines skipped"] = dialect.start - bool(dialect.header)
     counts["leading columns read as names"] = dialect.id_columns
+    first = split(sample[dialect.start][1], dialect.separator)
+    counts["empty last columns ignored"] = len(first) - dialect.width
     rows = _Rows(stream.name, dialect, sample[dialect.start][0], request)
     for number, line in chain(sample[dialect.start :], lines):
         if reason := rows.add(number, line):

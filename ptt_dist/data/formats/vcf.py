@@ -34,7 +34,7 @@ class _Calls:
 
     def __init__(self, name: str, samples: list[bytes]) -> None:
         self.name, self.samples = name, samples
-        self.cells = bytearray()
+        self.cells, self.comments = bytearray(), 0
         self.labels: list[bytes] = []
         self.lines: list[int] = []
         self.unphased: list[int] = []  # For each record, the first such sample, or -1.
@@ -48,7 +48,7 @@ class _Calls:
         if (found := line.count(b"\t") + 1) != _FIXED + len(self.samples):
             raise InputError(
                 f"{self.name}, line {number}: {found} fields, but the #CHROM line has "
-                f"{_FIXED + len(self.samples)}. Mend it or, if the file is cut, copy it again."
+                f"{_FIXED + len(self.samples)}. Mend it, or copy a truncated file again."
             )
         chrom, position, _, ref, alt, _, _, _, calls = line.split(b"\t", _FIXED - 1)
         self.labels.append(b":".join((chrom.strip(), position, ref.upper(), alt.upper())))
@@ -128,6 +128,7 @@ def read_vcf(stream: Stream, request: Request) -> Table:
         for owner, place in zip(owners, used % 2, strict=True)
     )
     notes += counted({"haploid samples, with one row each": int((ploidy == 1).sum())})
+    notes += counted({"comment lines among the records skipped": calls.comments})
     site_names = Names.of(calls.labels[site] for site in chosen)
     return Table(
         rows, BINARY, stream.name, notes, Names.of(names), site_names, owners, format="VCF"
@@ -149,10 +150,11 @@ def _read_calls(stream: Stream) -> _Calls:
     set_htslib_log_level(0)  # It would print a warning for each field that _HEADER leaves out.
     lines = _tabbed_lines(stream)
     header = next((line for _, line in lines if line[:6].upper() == b"#CHROM"), b"")
-    samples = header.split(b"\t")[_FIXED:]
+    samples = [sample.strip() for sample in header.split(b"\t")[_FIXED:]]
     if not samples:
         raise InputError(
-            f"{stream.name} has no #CHROM line that names samples. Give a VCF with genotypes."
+            f"{stream.name} has no #CHROM line that names samples. "
+            "Give a VCF with genotypes, and with tabs between its fields."
         )
     calls = _Calls(stream.name, samples)
     numbers = "\t".join(map(str, range(len(samples))))
@@ -165,6 +167,8 @@ def _read_calls(stream: Stream) -> _Calls:
                     f"{stream.name}, line {number}: a second #CHROM line names other samples. "
                     "Join VCFs with `bcftools merge`."
                 )
+            else:
+                calls.comments += 1
     if not calls.lines:
         raise InputError(f"{stream.name} is a VCF without records. Check how it was written.")
     return calls
