@@ -1,177 +1,135 @@
+"""What all formats share: compression, encodings, limits, damage, config files and `inspect`."""
+
+import bz2
 import csv
 import gzip
-import io
+import json
+import lzma
 import os
+import struct
+import subprocess
+import sys
 import threading
 import tracemalloc
+import zlib
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from reading import BITS, CLUSTAL, FASTA, STOCKHOLM, hdf5, load, npy, npz, spelled, vcf, zipped
 
-from ptt_dist.data import stream
-from ptt_dist.data.alphabet import BINARY, DNA, PROTEIN, RNA, Alphabet
+from ptt_dist.analysis.inspection import inspect
+from ptt_dist.data import limits
+from ptt_dist.data.alphabet import BINARY, DNA, PROTEIN
+from ptt_dist.data.config import read_toml
+from ptt_dist.data.options import ReadOptions
 from ptt_dist.data.read import load_table
 from ptt_dist.errors import InputError
 
-FASTA = b">a\nMKWLE-DF\n>b\nMRWIEGDF\n"
-BITS = np.array([[0, 1, 1], [1, 0, 0]], dtype=np.uint8)
+SAMPLES = {
+    "FASTA": FASTA,
+    "A3M": b"#8\t1\n" + FASTA + b">c\nMKWaaLE-DF\n",
+    "Stockholm": STOCKHOLM,
+    "Clustal": CLUSTAL,
+    "VCF": vcf("0|1 1|0", "1|1 0/0"),
+    "hapt": b"Real a_A 0 1 1\nReal a_B 1 0 0\n",
+    "table": b'Title\n"id","x","y"\n"a",-1,1\n"b",1,1.0\n',
+    "npy": npy(BITS),
+    "npz": npz(rows=BITS, labels=BITS[0]),
+    "idx": struct.pack(">4I", 2051, 2, 1, 2) + bytes([0, 200, 127, 128]),
+    "HDF5": hdf5(samples=BITS),
+}
+PACKINGS = {"gzip": gzip.compress, "bzip2": bz2.compress, "xz": lzma.compress, "zip": zipped}
+LENIENT = {"ragged": "drop", "missing": "drop", "unphased": "keep", "inserts": "drop"}
 
 
-@pytest.fixture(scope="module")
-def load(tmp_path_factory):
-    """Read bytes through a file whose name gives no hint of the format."""
-    path = tmp_path_factory.mktemp("read") / "sample"
-
-    def read(content, **expected):
-        path.write_bytes(content)
-        return load_table(path, **expected)
-
-    return read
+def bgzip(*parts):
+    """One gzip member for each part, with the extra field that holds its size."""
+    members = []
+    for part in parts:
+        body = zlib.compress(part, wbits=-15) + struct.pack("<II", zlib.crc32(part), len(part))
+        start = b"\x1f\x8b\x08\x04\0\0\0\0\0\xff\x06\0BC\x02\0"
+        members.append(start + struct.pack("<H", len(body) + 17) + body)
+    return b"".join(members)
 
 
-def npy(array):
-    file = io.BytesIO()
-    np.save(file, array)
-    return file.getvalue()
+@pytest.mark.parametrize("form", SAMPLES)
+def test_every_format_is_recognised_in_every_packing(form):
+    plain = load(SAMPLES[form])
+    assert plain.format == form
+    for pack in (*PACKINGS.values(), lambda content: zipped(gzip.compress(content))):
+        table = load(pack(SAMPLES[form]))
+        assert (table.format, spelled(table)) == (form, spelled(plain))
 
 
-def spelled(table):
-    return [table.alphabet.decode(row) for row in table.rows]
+@pytest.mark.parametrize("packing", PACKINGS)
+def test_a_truncated_archive_is_refused(packing):
+    for content in (FASTA, npy(BITS)):
+        with pytest.raises(InputError, match=f"sample is a truncated or damaged {packing}"):
+            load(PACKINGS[packing](content)[:-4])
 
 
-@st.composite
-def state_rows(draw, alphabet):
-    """Random rows, the first of which has every letter, so that the alphabet is beyond doubt."""
-    shape = draw(st.integers(1, 6)), alphabet.states + draw(st.integers(0, 9))
-    rows = np.random.default_rng(draw(st.integers(0, 999))).integers(alphabet.states, size=shape)
-    rows[0, : alphabet.states] = np.arange(alphabet.states)
-    return rows
+def test_bgzip_cut_between_members_is_refused():
+    assert len(load(bgzip(FASTA, FASTA, b"")).rows) == 4
+    with pytest.raises(InputError, match="end-of-file block"):
+        load(bgzip(FASTA, FASTA))
 
 
-@st.composite
-def saved(draw, lines):
-    """Text as one of several editors and systems would save it."""
-    end = draw(st.sampled_from(["\n", "\r\n", "\r", " \n", "\n\n"]))
-    text = draw(st.sampled_from(["", end])) + end.join(lines) + draw(st.sampled_from(["", end]))
-    content = text.encode(draw(st.sampled_from(["utf-8", "utf-8-sig", "utf-16"])))
-    return gzip.compress(content) if draw(st.booleans()) else content
+def test_a_zip_made_on_a_mac_holds_one_file():
+    assert len(load(zipped(FASTA, **{"__MACOSX/._data": b"\0", "folder/": b""})).rows) == 2
 
 
-@settings(max_examples=100)
-@given(st.data(), st.sampled_from([PROTEIN, RNA, DNA, BINARY]), st.integers(1, 40), st.booleans())
-def test_fasta_is_reread(load, data, alphabet, width, lower):
-    rows, lines = data.draw(state_rows(alphabet)), []
-    for number, row in enumerate(rows):
-        text = alphabet.decode(row).lower() if lower else alphabet.decode(row)
-        text += data.draw(st.sampled_from(["", "*"]))
-        lines += [f">é{number} a > b", *(text[i : i + width] for i in range(0, len(text), width))]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(stream, "_BLOCK_CHARACTERS", data.draw(st.integers(1, 99)))
-        table = load(data.draw(saved(lines)))
-    assert table.alphabet == alphabet
-    np.testing.assert_array_equal(table.rows, rows)
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-be", "utf-32"])
+def test_names_survive_the_usual_encodings(encoding):
+    assert list(load(">Zoë\nMKL\n>b\nMKF\n".encode(encoding)).names) == ["Zoë", "b"]
 
 
-@settings(max_examples=100)
-@given(st.data(), st.sampled_from(["", " ", "   ", "\t", ",", ", ", ";"]))
-def test_text_is_reread(load, data, separator):
-    rows = data.draw(state_rows(BINARY))
-    form = data.draw(st.sampled_from(["d", ".1f", ".18e"])) if separator else "d"
-    table = load(data.draw(saved([separator.join(format(v, form) for v in row) for row in rows])))
-    assert table.alphabet == BINARY
-    np.testing.assert_array_equal(table.rows, rows)
-
-
-@given(st.data(), st.sampled_from(["u1", ">i4", "i8", "f2", "f8", "?"]), st.sampled_from("CF"))
-def test_arrays_are_reread(load, data, dtype, order):
-    alphabet = None if dtype == "?" else data.draw(st.sampled_from([None, PROTEIN, RNA]))
-    array = data.draw(state_rows(alphabet or BINARY)).astype(dtype, order=order)
-    for table in (
-        load_table(array, alphabet),
-        load(npy(array), alphabet=alphabet),
-        load(gzip.compress(npy(array)), alphabet=alphabet),
-    ):
-        assert table.alphabet == (alphabet or BINARY)
-        assert table.rows.flags.writeable
-        np.testing.assert_array_equal(table.rows, array)
-
-
-@settings(max_examples=500)
+@settings(max_examples=600)
 @given(
-    st.sampled_from(
-        [FASTA, b"0 1 1\n1 0 0\n", b"011\n100\n", npy(BITS), gzip.compress(FASTA, mtime=0)]
+    st.sampled_from([*SAMPLES.values(), *(pack(FASTA) for pack in PACKINGS.values())]),
+    st.lists(
+        st.tuples(
+            st.integers(0, 2000),
+            st.integers(0, 9),
+            st.binary(max_size=3) | st.text('01-.,;|/\t\n >#"a', max_size=3).map(str.encode),
+        ),
+        min_size=1,
+        max_size=3,
     ),
-    st.lists(st.tuples(st.integers(0, 140), st.integers(0, 9), st.binary(max_size=3)), max_size=3),
-    st.sampled_from([None, BINARY, PROTEIN, DNA]),
+    st.sampled_from([{}, {}, LENIENT, {"run": (BINARY, 3)}, {"run": (PROTEIN, 8)}]),
 )
-def test_damage_gives_a_valid_table_or_an_input_error(load, content, edits, alphabet):
+def test_damage_gives_a_valid_table_or_an_input_error(content, edits, options):
     for position, removed, added in edits:
         at = position % (len(content) + 1)
         content = content[:at] + added + content[at + removed :]
     try:
-        table = load(content, alphabet=alphabet)
+        table = load(content, **options)
     except InputError as error:
         assert "sample" in str(error)
     else:
         assert table.rows.max() < table.alphabet.states
+        rows, columns = table.rows.shape
+        assert all(each is None or len(each) == rows for each in (table.names, table.owners))
+        assert all(e is None or len(e) == columns for e in (table.site_names, table.positions))
 
 
 @pytest.mark.parametrize(
-    ("content", "alphabet", "rows", "note"),
+    ("content", "run", "words"),
     [
-        (b">a\nMXBZUOJK\n", PROTEIN, ["M------K"], "gaps: 6 (X: 1, B: 1"),
-        (b">a\nACGTNNACGTACR\n", DNA, ["ACGT--ACGTAC-"], "gaps: 3 (N: 2, R: 1)"),
-        (b">a\nacgu\n", RNA, ["ACGU"], "upper case: 4"),
-        (b">a\nACgt\n>b\nACGT\n", DNA, ["ACGT", "ACGT"], "upper case: 2"),
-        (b">a\nMK.L\n", PROTEIN, ["MK-L"], "dots read as gaps: 1"),
-        (b">a\nMKL*\n>b\nMKF\n", PROTEIN, ["MKL", "MKF"], "dropped: 1"),
-        (b'# saved by NumPy\n1.0\n"0"\n', BINARY, ["1", "0"], "skipped: 1"),
-    ],
-)
-def test_changes_are_counted(load, content, alphabet, rows, note):
-    table = load(content)
-    assert (table.alphabet, spelled(table)) == (alphabet, rows)
-    assert len(table.notes) == 1 and note in table.notes[0]
-
-
-def test_the_whole_file_decides_the_alphabet(load):
-    assert load(b">a\nACGA\n" * 20_000 + b">b\nACGU\n").alphabet == RNA
-
-
-@pytest.mark.parametrize(
-    ("text", "alphabet"),
-    [
-        ("ACGA", RNA),
-        ("GAGAGS", PROTEIN),
-        ("AAAA", PROTEIN),
-        ("----", DNA),
-        ("_*^*", Alphabet("_*^")),
-    ],
-)
-def test_a_given_alphabet_settles_doubt(load, text, alphabet):
-    table = load(f">a\n{text}\n".encode(), alphabet=alphabet, columns=len(text))
-    assert (table.alphabet, spelled(table)) == (alphabet, [text])
-
-
-@pytest.mark.parametrize(
-    ("content", "expected", "words"),
-    [
-        (FASTA, {"alphabet": DNA}, "protein data, but DNA"),
-        (FASTA, {"alphabet": BINARY}, "protein data, but binary"),
-        (FASTA, {"columns": 9}, "8 columns, but 9"),
-        (b">a\nACGT\n", {"alphabet": PROTEIN}, "DNA data, but protein"),
-        (b">a\nACGT\n", {"alphabet": RNA}, "DNA data, but RNA"),
-        (b"0 1\n", {"alphabet": PROTEIN}, "binary data, but protein"),
-        (npy(BITS), {"alphabet": PROTEIN}, "binary data, but protein"),
-        (npy(BITS * 5), {"alphabet": RNA}, "row 1, column 2: 5"),
+        (FASTA, (DNA, 8), "protein data, but DNA"),
+        (FASTA, (BINARY, 8), "protein data, but binary"),
+        (FASTA, (PROTEIN, 9), "8 columns, but 9"),
+        (b">a\nACGT\n", (PROTEIN, 4), "DNA data, but protein"),
+        (b"0 1\n", (PROTEIN, 2), "binary data, but protein"),
+        (npy(BITS), (PROTEIN, 3), "binary data, but protein"),
+        (npy(BITS * 5), (DNA, 3), "row 1, column 2: 5"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_data_must_match_the_run(load, content, expected, words):
+def test_data_must_match_the_run(content, run, words):
     with pytest.raises(InputError, match=words):
-        load(content, **expected)
+        load(content, run=run)
 
 
 @pytest.mark.parametrize(
@@ -179,48 +137,18 @@ def test_data_must_match_the_run(load, content, expected, words):
     [
         (b"", "is empty"),
         (gzip.compress(b" \n\n"), "is empty"),
-        (gzip.compress(FASTA)[:-4], "truncated"),
-        (gzip.compress(npy(BITS))[:-4], "truncated"),
-        (gzip.compress(gzip.compress(FASTA)), "gzipped twice"),
-        (FASTA + b">c\nMKW\n", "record 3 .'c', from line 5.: 3 columns.* has 8"),
-        (FASTA + b">c\n", "'c'.*no sequence"),
-        (FASTA + b">c\nMK*LE-DF\n", r"'c'.*column 3: '\*'"),
-        (FASTA + ">c\nMKWLE–DF\n".encode(), "'c'.*column 6: '–'"),
-        (b"MKW\n" + FASTA, "line 1.*before the first"),
-        (FASTA + b">c\nMKWaaLE-DF\n", "A3M"),
-        (b">a\nMK.L\n>b\nMKwL\n", "A2M"),
-        (b">a\nmKWL\n>b\nMKWl\n", "A3M"),
-        (b">ss_pred\nCCHHHEEC\n" + FASTA, "annotation"),
-        (b">a\nACGT\n>b\nACGU\n", "DNA or RNA"),
-        (b">a\nGAGAGS\n", "protein or nucleic"),
-        (b">a\nACGTACGTACGTE\n", "column 13: 'E' is not in the DNA"),
-        (b">a\n--\n", "no protein, RNA or DNA"),
-        (b"0 1\n\n0 1 1\n", "line 3: 3 values, but line 1 has 2"),
-        (b"0 1\n0 2\n", "line 2, column 2: '2'"),
-        (b"01\n0x\n", "line 2, column 2: 'x'"),
-        (b"0 1\n01\n", "line 2, column 1: '01'"),
-        (b"0,1\n0,1,\n", "line 2, column 3.*Missing"),
-        (b"0\t\t1\n", "column 2.*Missing"),
-        (b"0,0;1,0\n", "'0,0'"),
-        (b"1 -1\n", "spins"),
-        (b"0,1\n#N/A,1\n", "line 2, column 1.*Missing"),
-        (b"a,b\n0,1\n", "header"),
-        (b"# STOCKHOLM 1.0\n", "Stockholm"),
-        (b"##fileformat=VCFv4.2\n", "VCF"),
-        (b"PK\x03\x04", "zip"),
-        (npy(BITS)[:-1], "truncated"),
-        (npy(BITS)[:30], "header"),
-        (npy(BITS) * 2, "one array per file"),
-        (npy(BITS[0]), "two dimensions"),
-        (npy(BITS[:0]), "is empty"),
-        (npy(BITS.astype(object)), "type object"),
-        (npy(BITS / 2), "row 1, column 2: 0.5"),
-        (npy(np.asfortranarray([[0, 1, np.nan], [1, 0, 0]])), "row 1, column 3: nan"),
-        (npy(np.array([[0, 256]])), "column 2: 256"),
+        (zipped(zipped(zipped(zipped(FASTA)))), "compressed over 3 times"),
+        (zipped(FASTA, other=FASTA), "zip archive of 2 files.*'other'"),
+        (zipped(FASTA, **{"[Content_Types].xml": b""}), "spreadsheet.*CSV"),
+        (gzip.compress(b"BCF\x02\x02"), "BCF.*bcftools view"),
+        (b"\x80\x04N.", "pickle"),
+        (b"2 10\na MKWLEGDFHP\nb MKWLEGDFHP\n", "PHYLIP"),
+        (b"20 rs1 1234 G A 0 1 1 0\n", "one line per site"),
+        (b"\x07\x01\x02\x03", "binary file"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_bad_content_is_explained(load, content, words):
+def test_what_cannot_be_read_is_named(content, words):
     with pytest.raises(InputError, match=f"sample.*{words}"):
         load(content)
 
@@ -232,54 +160,139 @@ def test_bad_sources_are_explained(tmp_path):
         (tmp_path / ("x" * 999), "cannot be read"),
         ("", "not a file name"),
         ([[0, 1]], "NumPy array"),
-        (np.array([[0, -1]]), "column 2: -1"),
         (np.ma.masked_equal(BITS, 1), "masked"),
     ]:
         with pytest.raises(InputError, match=words):
             load_table(source)
 
 
-def test_an_endless_line_is_refused(load, monkeypatch):
-    monkeypatch.setattr(stream, "_BLOCK_CHARACTERS", 10)
-    monkeypatch.setattr(stream, "_LONGEST_LINE", 100)
+@pytest.mark.parametrize("form", SAMPLES)
+@pytest.mark.parametrize("limit", ["MAX_COLUMNS", "MAX_CELLS"])
+def test_every_format_keeps_to_the_limits(monkeypatch, form, limit):
+    monkeypatch.setattr(limits, limit, 1)
+    with pytest.raises(InputError, match=r"over 1 \w+, which is the limit"):
+        load(SAMPLES[form])
+
+
+def test_an_endless_line_is_refused(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_LINE", 100)
     with pytest.raises(InputError, match="line of over 100"):
-        load(b"01" * 100)
+        load(b"01" * (1 << 20))
 
 
-def test_a_pipe_is_read(tmp_path):
+def peak_memory(action):
+    tracemalloc.start()
+    try:
+        action()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_bomb_is_refused_in_bounded_memory():
+    bomb = gzip.compress(b"\n" * (1 << 22)) * 256  # A gibibyte.
+
+    def refuse():
+        with pytest.raises(InputError, match="500 times its size"):
+            load(bomb)
+
+    assert peak_memory(refuse) < 20e6
+
+
+def test_reading_holds_one_copy_of_the_rows():
+    content = (b">a\n" + b"MKWLE" * 1000 + b"\n") * 8000
+    assert peak_memory(lambda: load(content)) < 1.4 * 8000 * 5000
+
+
+@pytest.mark.parametrize("content", [gzip.compress(FASTA), zipped(FASTA)], ids=["gzip", "zip"])
+def test_a_pipe_is_read(tmp_path, content):
     os.mkfifo(pipe := tmp_path / "pipe")
-    threading.Thread(target=pipe.write_bytes, args=[gzip.compress(FASTA)], daemon=True).start()
+    threading.Thread(target=pipe.write_bytes, args=[content], daemon=True).start()
     assert spelled(load_table(pipe)) == ["MKWLE-DF", "MRWIEGDF"]
 
 
-def test_reading_holds_one_copy_of_the_rows(tmp_path):
-    path = tmp_path / "large"
-    path.write_bytes((b">a\n" + b"MKWLE" * 1000 + b"\n") * 8000)
-    tracemalloc.start()
-    try:
-        rows = load_table(path).rows
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert rows.shape == (8000, 5000)
-    assert peak < 1.4 * rows.nbytes
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "cp1252", "utf-16", "utf-16-le"])
+@pytest.mark.parametrize("end", ["\r\n", "\r"])
+def test_a_config_file_reads_as_people_save_it(tmp_path, encoding, end):
+    lines = ["# Zoë's run", "", 'weights\xa0= "é.txt" ', "hidden = 8"]
+    (path := tmp_path / "run.toml").write_bytes(end.join(lines).encode(encoding))
+    assert read_toml(path) == {"weights": "é.txt", "hidden": 8}
+
+
+def test_a_bad_config_line_is_shown(tmp_path):
+    (path := tmp_path / "run.toml").write_bytes("hidden = 8\nmethod = “ptt”\nlr = 1".encode())
+    with pytest.raises(InputError, match=r"line 2.*method = “ptt”.*straight quotes"):
+        read_toml(path)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [({"hidden": 3}, "no option 'hidden'"), ({"alphabet": "AA"}, "different ASCII letters")],
+)
+def test_inspect_checks_its_options(options, words):
+    with pytest.raises(InputError, match=words):
+        inspect(BITS, **options)
+
+
+def test_the_inspect_command_needs_no_torch(tmp_path):
+    (path := tmp_path / "calls").write_bytes(vcf("0|1 1|0", ".|. 0|0", "1|1 0|0"))
+    script = "import sys; sys.modules['torch'] = None; from ptt_dist.cli.main import main; main()"
+    command = [sys.executable, "-c", script, "inspect", path, "--missing", "drop", "--json"]
+    done = subprocess.run(command, capture_output=True, check=True, text=True)
+    assert not done.stderr
+    assert json.loads(done.stdout) == {
+        "format": "VCF",
+        "rows": 4,
+        "columns": 2,
+        "alphabet": "01",
+        "alphabet_name": "binary",
+        "first_row": "01",
+        "first_name": "s1_A",
+        "first_site": "7:100:A:C",
+        "people": 2,
+        "notes": ["sites with missing values dropped: 1"],
+    }
+
+
+# What makes the real files readable that are refused as they stand.
+RESOLVED = {
+    "plmc_potts3.a2m": {"alphabet": "_*^"},
+    "gml_a_samples.csv": {"id_columns": 1},
+    "vcf": {"missing": "zero", "unphased": "keep", "multiallelic": "merge"},
+}
 
 
 @pytest.mark.parametrize("folder", ["nuisances", "formats"])
-def test_real_files_are_read_rightly_or_refused(shared_data, folder):
+def test_real_files_give_what_is_expected(shared_data, folder):
     with (shared_data / folder / "expected.tsv").open() as file:
         cases = list(csv.DictReader(file, delimiter="\t"))
     for case in cases:
-        bad = case.get("outcome") == "refuse" or case["note"].startswith("REFUSE")
-        supported = case["file"].endswith(".fasta") or case.get("kind") == "fasta"
-        try:
-            table = load_table(shared_data / folder / case["file"])
-        except InputError as error:
-            assert bad or not supported, error
-            if supported:
-                assert all(w in str(error) for w in case.get("message_must_name", "").split("|"))
-        else:
-            assert not bad, case["file"]
-            assert table.rows.shape == (int(case["rows"]), int(case["columns"]))
-            assert table.alphabet.decode(table.rows[0]) == case["first_row"]
-            assert case["alphabet"] in (table.alphabet.letters, table.alphabet.name.lower())
+        path, options = shared_data / folder / case["file"], {}
+        doubtful = case["note"].startswith("AMBIGUOUS") and case["kind"] in ("vcf", "hap")
+        if case.get("outcome") == "refuse" or case["note"].startswith("REFUSE") or doubtful:
+            with pytest.raises(InputError) as refusal:
+                inspect(path)
+            said = str(refusal.value).replace(str(path), "")
+            assert all(word in said for word in case.get("message_must_name", "").split("|"))
+            if not (options := RESOLVED.get(case["file"]) or RESOLVED.get(case.get("kind"))):
+                continue
+        found = inspect(path, **options)
+        assert (found.rows, found.columns) == (int(case["rows"]), int(case["columns"])), path
+        assert found.first_row == case["first_row"].replace(".", "0"), path
+        assert (case["alphabet"] or "custom") in (found.alphabet, found.alphabet_name), path
+
+
+def test_real_data_sets_read_from_their_original_files(shared_data):
+    genomes = load_table(shared_data / "hgd" / "805_SNP_1000G_real.hapt.zip")
+    assert genomes.rows.shape == (5008, 805)
+    np.testing.assert_array_equal(genomes.owners, np.arange(5008) // 2)
+
+    family = load_table(shared_data / "proteins" / "blat_ecolx.a2m.gz")
+    assert family.rows.shape == (8403, 253)
+    assert family.positions[[0, -1]].tolist() == [6, 260]
+
+    packed = ReadOptions(array_name="test", coding="packed")
+    np.testing.assert_array_equal(
+        load_table(shared_data / "mnist" / "t10k-images-idx3-ubyte.gz").rows,
+        load_table(shared_data / "mnist" / "mnist_binarized.npz", options=packed).rows,
+    )

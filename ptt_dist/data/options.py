@@ -44,7 +44,7 @@ class ReadOptions(BaseModel):
     id_columns: int | None = _option(
         None, "N", "Leading columns of a table that are not data; recognised by default", ge=0
     )
-    array: str | None = _option(
+    array_name: str | None = _option(
         None, "NAME", "The array to read from an .npz, HDF5 or Zarr that holds several"
     )
     coding: Literal["states", "packed", "grey"] = _option(

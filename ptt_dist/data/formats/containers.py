@@ -88,7 +88,7 @@ def _blocks(array: Any) -> Iterator[np.ndarray]:
 
 
 def _choose(name: str, layouts: Mapping[str, Layout], request: Request) -> str:
-    asked = request.own_array or request.options.array
+    asked = request.own_array or request.options.array_name
     if asked is not None and asked.strip("/") in layouts:
         return asked.strip("/")
     fitting = [key for key, layout in layouts.items() if layout.fits(request)]
@@ -103,7 +103,7 @@ def _choose(name: str, layouts: Mapping[str, Layout], request: Request) -> str:
     else:
         problem = "has no array of numbers with two dimensions"
     listed = [f"{key!r} {layouts[key].shape}" for key in (fitting or layouts)]
-    remedy = "FILE:NAME" if request.for_run or request.own_array else "--array NAME"
+    remedy = "FILE:NAME" if request.for_run or request.own_array else "--array-name NAME"
     raise InputError(
         f"{name} {problem}. It holds {_some(listed) or 'nothing'}. "
         + (f"Choose one with {remedy}." if fitting else "Save the data as (rows, columns).")
