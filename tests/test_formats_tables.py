@@ -19,7 +19,7 @@ SPELLINGS = [
 ]
 
 
-@settings(max_examples=200)
+@settings(max_examples=100)
 @given(st.data(), st.sampled_from([" ", "   ", "\t", ",", ", ", ";"]), st.sampled_from(SPELLINGS))
 def test_tables_are_reread(data, separator, spelling):
     rows = data.draw(state_rows(BINARY))

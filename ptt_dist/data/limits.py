@@ -4,6 +4,7 @@ from ptt_dist.errors import InputError
 
 MAX_COLUMNS = 1_000_000
 MAX_CELLS = 1 << 33
+MAX_SAMPLES = 2_000_000  # Of a VCF.
 MAX_STATES = 64
 MAX_LINE = 1 << 26  # Characters, also of a record that is wrapped over many lines.
 MAX_UNPACKED = 1 << 38  # Bytes.

@@ -60,7 +60,12 @@ class Stream(io.RawIOBase):
         self.name, self._inner, self._outer, self._packing = name, inner, outer, packing
         self._size, self._tail = 0, b""
         self.head = self._take(_HEAD_BYTES)
-        self._unread = io.BytesIO(self.head)
+        self._unread = io.BytesIO()
+        self._unread.write(self.head)
+        # Unpacking is far quicker than parsing, so meet the limit on expansion before the parser.
+        while outer and self._size <= limits.ALWAYS_UNPACKED and (more := self._take(1 << 20)):
+            self._unread.write(more)
+        self._unread.seek(0)
 
     def readable(self) -> bool:
         return True

@@ -65,7 +65,7 @@ class _Rows:
             self.removed += len(record.letters) - len(letters)
         self.cells += letters
         self.names += record.name + b"\n"
-        self.origins.extend(record[:2])
+        self.origins.fromlist([record.number, record.line])
         if len(self.cells) > limits.MAX_CELLS or self.width > limits.MAX_COLUMNS:
             limits.check_shape(self.name, len(self), self.width)
         return True

@@ -51,9 +51,7 @@ def encode_alignment(
     `first` is the first row as written, and `kept` marks the sites among its characters.
     `place` says in words where a row is.
     """
-    totals = np.zeros(256, dtype=np.int64)
-    for block in row_blocks(*letters.shape):
-        totals += np.bincount(letters[block].ravel(), minlength=256)
+    totals = _count_bytes(letters.ravel())
     seen = {chr(code): int(totals[code]) for code in np.flatnonzero(totals)}
     counts: Counter[str] = Counter()
     for symbol, count in seen.items():
@@ -80,6 +78,15 @@ def encode_alignment(
     notes = _describe_changes(seen, counts, alphabet)
     positions = None if alphabet.is_binary else _positions(first, alphabet)[kept]
     return Table(letters, alphabet, name, notes, positions=positions)
+
+
+def _count_bytes(codes: np.ndarray) -> np.ndarray:
+    """Two at a time, which halves the work."""
+    even = len(codes) // 2 * 2
+    pairs, counts = codes[:even].view(np.uint16), np.zeros((256, 256), np.int64)
+    for block in row_blocks(len(pairs), 1):
+        counts += np.bincount(pairs[block], minlength=counts.size).reshape(counts.shape)
+    return counts.sum(axis=0) + counts.sum(axis=1) + np.bincount(codes[even:], minlength=256)
 
 
 def _positions(first: np.ndarray, alphabet: Alphabet) -> np.ndarray:

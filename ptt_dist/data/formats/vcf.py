@@ -150,6 +150,11 @@ def _read_calls(stream: Stream) -> _Calls:
     set_htslib_log_level(0)  # It would print a warning for each field that _HEADER leaves out.
     lines = _tabbed_lines(stream)
     header = next((line for _, line in lines if line[:6].upper() == b"#CHROM"), b"")
+    if header.count(b"\t") >= _FIXED + limits.MAX_SAMPLES:
+        raise InputError(
+            f"{stream.name} has over {limits.MAX_SAMPLES:,} samples, which is the limit. "
+            "Select some with `bcftools view -S`."
+        )
     samples = [sample.strip() for sample in header.split(b"\t")[_FIXED:]]
     if not samples:
         raise InputError(
