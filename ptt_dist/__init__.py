@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ptt_dist.errors import InputError, PttError, Stopped
 
 if TYPE_CHECKING:
+    from ptt_dist.analysis.answers.scores import Scores
     from ptt_dist.analysis.auditing import audit
     from ptt_dist.analysis.compare import compare
     from ptt_dist.analysis.drawing import Samples
@@ -32,6 +33,7 @@ __all__ = [
     "Run",
     "Samples",
     "ScalingStudy",
+    "Scores",
     "Stopped",
     "audit",
     "bench",
@@ -50,6 +52,7 @@ _HOMES = {
     "Run": "analysis.run",
     "Samples": "analysis.drawing",
     "ScalingStudy": "analysis.speed.scale",
+    "Scores": "analysis.answers.scores",
     "audit": "analysis.auditing",
     "bench": "analysis.speed.bench",
     "compare": "analysis.compare",

@@ -10,11 +10,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from scipy.spatial.distance import cdist
 
 import ptt_dist
 from ptt_dist.analysis import drawing, partition
-from ptt_dist.analysis.report import statistics, writing
+from ptt_dist.analysis.report import gathering, logos, statistics, writing
 from ptt_dist.analysis.report.history import History
 from ptt_dist.analysis.saved import SavedModel
 from ptt_dist.data.alphabet import BINARY, RNA
@@ -22,6 +23,7 @@ from ptt_dist.data.summary import one_hot
 from ptt_dist.sampling.equilibrium import Unsound
 from ptt_dist.storage.folder import RunFolder
 from ptt_dist.training.dataset import StoredRows, stored_names
+from ptt_dist.training.settings import Resources
 
 TINY = {"hidden": 3, "updates": 60, "chains": 64, "reservoir": 2048, "audit": "off", "threads": 1}
 QUICK = {"samples": 200, "threads": 1}
@@ -92,7 +94,7 @@ def test_the_verdict_comes_first_and_data_sets_stay_apart(page):
     assert "badge unreliable" in first and "squares" not in first
     assert "Run 2 has no curves" in second and "no held-out rows" in second
     both = {"moments", "components", "shares", "replicas", "neighbours"}
-    expected = {f"{name}-1.png" for name in (*both, "likelihood", "ladder")}
+    expected = {f"{name}-1.png" for name in (*both, "likelihood", "ladder", "logos")}
     expected |= {f"{name}-2.png" for name in (*both, "pictures")}
     assert {file.name for file in (path.parent / "new" / "figures").iterdir()} == expected
 
@@ -118,7 +120,7 @@ def test_the_page_in_a_browser(page, tmp_path):
         tab.on("request", lambda request: requests.append(request.url))
         tab.goto(address, wait_until="load")
         images = tab.evaluate("[...document.images].map(i => [i.naturalWidth, i.alt])")
-        assert len(images) == 13 and all(width and alt for width, alt in images)
+        assert len(images) == 14 and all(width and alt for width, alt in images)
         assert tab.locator("script, b, i").count() == 0 and tab.title() != "run"
         names = tab.locator("td.name code").all_inner_texts()
         assert len(names) == 10 and all(name.startswith(SCRIPT) for name in names)
@@ -197,6 +199,40 @@ def test_a_ladder_that_does_not_hold(family, squares, tmp_path, monkeypatch, cap
     text = html.unescape(out.read_text("utf-8"))
     assert text.count("All that needs samples is left out") == 2 and "not sampled" in caplog.text
     assert "not estimated" in text and "Is it copying?" not in text and "Moments" not in text
+
+
+def test_a_row_of_weight_3_counts_three_times(squares, tmp_path, monkeypatch):
+    monkeypatch.setattr(gathering, "_sample", lambda *_: (None, None))
+    monkeypatch.setattr(partition, "_climbed", lambda *_, **__: partition.Partition(0.0, 0.1, []))
+    rows = np.array(StoredRows.open(RunFolder(squares.path)).train.rows)
+    repeats, models = 1 + 2 * rows[:, 0], []
+    squares.export(file := tmp_path / "model.npz")
+    for data, weights in ((rows, repeats), (rows.repeat(repeats, 0), None), (rows, None)):
+        out = tmp_path / str(len(models))
+        ptt_dist.import_model(file, data, out, weights=weights, audit="off", threads=1)
+        models.append(SavedModel.load(RunFolder(out)))
+    groups, request = gathering.by_data(models), drawing.Request(1)
+    weighted, repeated, plain = gathering.gather(groups, request, None, Resources(threads=1))
+
+    def numbers(data):
+        (run,), moments = data.runs, data.train
+        activities = [unit.mean_activity for unit in run.units]
+        parts = moments.means, moments.covariances, data.shares, data.points, activities
+        return np.concatenate([*map(np.ravel, parts), [run.train_log_likelihood]])
+
+    np.testing.assert_allclose(numbers(weighted), numbers(repeated), atol=1e-4)
+    assert (weighted.train.rows, weighted.effective_rows) == (50, repeats.sum())
+    assert plain.effective_rows is None and plain.train.means[0] < weighted.train.means[0]
+
+
+def test_a_logo_stacks_letters_by_their_weights():
+    weights = np.array([[0, 3, 1, -4, 0], [-1, 0, 0, 0, 1]], float)
+    axes = Figure().subplots()
+    logos._logo(axes, gathering.Unit("h1", 1, 0.5, 1, np.array([7, 2]), [], weights), RNA)
+    boxes = [path.get_extents() for path in axes.collections[0].get_paths()]
+    found = [(round(box.intervalx.mean()), round(box.y0), round(box.y1)) for box in boxes]
+    assert found == [(0, -1, 0), (0, 0, 1), (1, 0, 1), (1, 1, 4), (1, -4, 0)]
+    assert [text.get_text() for text in axes.texts] == ["3", "8"]
 
 
 def test_a_rewind_takes_scores_and_rungs_back():

@@ -7,15 +7,18 @@ from typing import Any
 
 from ptt_dist.analysis.exchange import read_model
 from ptt_dist.analysis.partition import Partition, find_partition
+from ptt_dist.analysis.reading import announced, split_options
 from ptt_dist.analysis.saved import SavedModel
 from ptt_dist.data.read import load_table
+from ptt_dist.data.weighted import WeightedRows
 from ptt_dist.errors import InputError
 from ptt_dist.kernels.counters import derive
 from ptt_dist.sampling.audit import Auditor, Claim
 from ptt_dist.sampling.team import Team
 from ptt_dist.sampling.verdict import Audit
 from ptt_dist.training.dataset import DataSource
-from ptt_dist.training.settings import resources_from
+from ptt_dist.training.division import weigh_test
+from ptt_dist.training.settings import Settings, resources_from
 from ptt_dist.training.teams import joined_team
 
 NO_LADDER_REMEDY = "Take the annealed log Z as a lower bound only, or train the model by PTT."
@@ -61,14 +64,24 @@ def audit(
     claimed_log_z: float | None = None,
     seed: int = 0,
     effort: float = 1,
-    **resources: Any,
+    **options: Any,
 ) -> Audit:
-    """Audit the `.npz` file `model`, which was trained on `data`, against a claimed log Z."""
-    sweeps = _sweeps(effort)
+    """Audit `model`, an `.npz` or an archive of rbms, trained on `data`, against a claimed log Z.
+
+    Without a claim, an archive's own log Z is tested if it has one. `options` say how `data` is
+    read, or are `device`, `threads`, `kernels` and `timeout`.
+    """
+    sweeps, (reading, resources) = _sweeps(effort), split_options(options)
     if claimed_log_z is not None and not math.isfinite(claimed_log_z):
         raise InputError(f"--claimed-log-z {claimed_log_z} is refused. Give a finite number.")
     with joined_team(resources_from(resources)) as team:
-        rbm, alphabet = team.world.on_all(lambda: read_model(model))
-        rows = team.world.on_all(lambda: load_table(data, alphabet, rbm.shape.sites).rows)
-        claim, key = Claim(claimed_log_z), derive(seed, -4)
-        return Auditor(team, rows, alphabet).audit(rbm, claim, key, sweeps, ATTEMPTS)
+        file = team.world.on_all(lambda: read_model(model, reading))
+        rbm, alphabet = file.model, file.alphabet
+        table = team.world.on_all(lambda: load_table(data, alphabet, rbm.shape.sites, reading))
+        weights = team.world.on_root(
+            lambda: weigh_test(announced(table), Settings(weights=file.weights))[0]
+        )
+        claimed = file.log_z if claimed_log_z is None else claimed_log_z
+        claim = Claim(None if claimed is None else claimed - file.log_z_shift)
+        auditor = Auditor(team, WeightedRows(table.rows, weights).sample, alphabet)
+        return auditor.audit(rbm, claim, derive(seed, -4), sweeps, ATTEMPTS)

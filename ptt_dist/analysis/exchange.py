@@ -1,14 +1,20 @@
-"""Models as `.npz` files of plain arrays."""
+"""Models as files: an `.npz` of plain arrays, or an archive of rbms."""
 
 import os
 import zlib
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
 
+import h5py
 import numpy as np
 
-from ptt_dist.data.alphabet import Alphabet
+from ptt_dist.analysis.archives import archive_bytes, read_archive
+from ptt_dist.analysis.partition import known_partition
+from ptt_dist.analysis.saved import SavedModel
+from ptt_dist.data.alphabet import BY_NAME, Alphabet
+from ptt_dist.data.options import ReadOptions
 from ptt_dist.errors import InputError
 from ptt_dist.model.rbm import Rbm
 from ptt_dist.storage.files import new_file
@@ -17,17 +23,34 @@ _PARAMETERS = ("weights", "visible_bias", "hidden_bias")
 MAX_PARAMETER = 1e4  # Far beyond any trained model; float32 energies lose their meaning there.
 
 
-def write_model(path: Path, model: Rbm, alphabet: Alphabet, force: bool) -> None:
-    if path.suffix.lower() != ".npz":
-        raise InputError(f"Cannot export to {path}: give a file name that ends in .npz.")
-    arrays: dict[str, Any] = {**model.arrays(), "alphabet": np.array(alphabet.letters)}
+@dataclass(frozen=True)
+class ModelFile:
+    model: Rbm
+    alphabet: Alphabet
+    weights: str = "none"  # The setting that gives the row weights it was trained with.
+    log_z: float | None = None  # What the file claims, by its own convention.
+    log_z_shift: float = 0.0  # log Z by that convention, less that of `model`.
+
+
+def write_model(path: Path, saved: SavedModel, force: bool) -> None:
+    suffix = path.suffix.lower()
+    if suffix not in (".npz", ".h5", ".hdf5"):
+        raise InputError(
+            f"Cannot export to {path}: give a file name that ends in .npz, or in .h5 for rbms."
+        )
     with new_file(path, force) as stream:
-        np.savez(stream, **arrays)
+        if suffix == ".npz":
+            arrays: dict[str, Any] = saved.model.arrays()
+            np.savez(stream, **arrays, alphabet=np.array(saved.alphabet.letters))
+        else:
+            partition = known_partition(saved)
+            stream.write(archive_bytes(saved, partition.log_z if partition else None))
 
 
 def _read_arrays(path: str | os.PathLike[str]) -> dict[str, Any]:
     names = (*_PARAMETERS, "alphabet")
-    remedy = f"Give an .npz with the plain arrays {', '.join(names)}, as `export` writes it."
+    remedy = f"Give an .npz with the plain arrays {', '.join(names)}, as `export` writes it, "
+    remedy += "or an .h5 archive of rbms."
     try:
         with Path(path).open("rb") as stream, np.lib.npyio.NpzFile(stream) as archive:
             if missing := [name for name in names if name not in archive.files]:
@@ -38,12 +61,39 @@ def _read_arrays(path: str | os.PathLike[str]) -> dict[str, Any]:
         raise InputError(f"Cannot read a model from {path}: {cause}. {remedy}") from None
 
 
-def read_model(path: str | os.PathLike[str]) -> tuple[Rbm, Alphabet]:
-    arrays = _read_arrays(path)
+def _is_archive(path: str | os.PathLike[str]) -> bool:
     try:
-        alphabet = Alphabet("".join(arrays["alphabet"].astype(str).ravel()))
-    except (InputError, UnicodeError) as error:
-        raise InputError(f"{path}, array 'alphabet': {error}") from None
+        return bool(h5py.is_hdf5(path))
+    except OSError:  # Reading it as an .npz will say why.
+        return False
+
+
+def read_model(path: str | os.PathLike[str], options: ReadOptions) -> ModelFile:
+    """Recognised by content. `options.alphabet` names the states of an archive."""
+    asked = None
+    if options.alphabet != "auto":
+        asked = BY_NAME.get(options.alphabet) or Alphabet(options.alphabet)
+    if _is_archive(path):
+        found = read_archive(path, asked)
+        model = _checked(path, found.arrays, found.alphabet)
+        weights = "auto" if found.weighted else "none"
+        file = ModelFile(model, found.alphabet, weights, found.log_z, found.log_z_shift)
+    else:
+        arrays = _read_arrays(path)
+        try:
+            alphabet = Alphabet("".join(arrays["alphabet"].astype(str).ravel()))
+        except (InputError, UnicodeError) as error:
+            raise InputError(f"{path}, array 'alphabet': {error}") from None
+        file = ModelFile(_checked(path, arrays, alphabet), alphabet)
+    if asked not in (None, file.alphabet):
+        raise InputError(
+            f"{path} is a model of {file.alphabet.name} data, but --alphabet says "
+            f"{options.alphabet}. Leave out --alphabet."
+        )
+    return file
+
+
+def _checked(path: str | os.PathLike[str], arrays: dict[str, Any], alphabet: Alphabet) -> Rbm:
     weights, visible, hidden = (arrays[name] for name in _PARAMETERS)
     letters = () if alphabet.is_binary else (alphabet.states,)
     fitting = visible.shape[1:] == letters and weights.shape == (*visible.shape, *hidden.shape)
@@ -60,6 +110,4 @@ def read_model(path: str | os.PathLike[str]) -> tuple[Rbm, Alphabet]:
                 f"{path}: the array {name!r} must hold finite numbers within ±{MAX_PARAMETER:g}. "
                 "Export the model again from before it diverged."
             )
-    return Rbm.from_arrays(
-        {name: arrays[name].astype(np.float32) for name in _PARAMETERS}
-    ), alphabet
+    return Rbm.from_arrays({name: arrays[name].astype(np.float32) for name in _PARAMETERS})

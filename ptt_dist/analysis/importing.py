@@ -1,22 +1,30 @@
 """Makes a run of an outside model, so that every other command works on it."""
 
+import logging
 import os
 from dataclasses import asdict
 from typing import Any
 
+from numpy.typing import ArrayLike
+
 from ptt_dist.analysis.auditing import checked_partition
 from ptt_dist.analysis.exchange import read_model
+from ptt_dist.analysis.reading import announced, split_options
 from ptt_dist.analysis.run import Run
 from ptt_dist.analysis.saved import SavedModel
 from ptt_dist.data.read import load_table
+from ptt_dist.data.table import Table
 from ptt_dist.errors import InputError, Stopped
 from ptt_dist.sampling.trajectory import FIRST
 from ptt_dist.storage.folder import RunFolder
 from ptt_dist.training.dataset import IMPORTED, DataSource, Inputs, create_run
+from ptt_dist.training.division import divide
 from ptt_dist.training.job import recording_status
 from ptt_dist.training.settings import Settings, checked, resources_from
 from ptt_dist.training.state import Counters, Score
 from ptt_dist.training.teams import joined_team, stop_reason
+
+log = logging.getLogger("ptt_dist")
 
 
 def import_model(
@@ -25,37 +33,49 @@ def import_model(
     out: str | os.PathLike[str],
     *,
     test: DataSource | None = None,
+    weights: str | os.PathLike[str] | ArrayLike | None = None,
     seed: int = 0,
     audit: str = "on",
-    **resources: Any,
+    **options: Any,
 ) -> Run:
-    """Make the run `out` of the `.npz` file `model`, which was trained on all of `data`.
+    """Make the run `out` of `model`, an `.npz` or an archive of rbms, trained on all of `data`.
 
-    Its log Z is found through a ladder of interpolated models, and audited.
+    Its log Z is found through a ladder of interpolated models, and audited. `weights` is the
+    setting of `train`; by default "none", or "auto" if the archive says that rbms used weights.
+    `options` say how `data` is read, or are `device`, `threads`, `kernels` and `timeout`.
     """
-    folder = RunFolder(out)
+    folder, (reading, resources) = RunFolder(out), split_options(options)
 
     def create() -> None:
-        rbm, alphabet = read_model(model)
+        file = read_model(model, reading)
+        rbm = file.model
         values = {
             "hidden": rbm.shape.hidden,
             "holdout": 0,
             "shrink": 0,
             "seed": seed,
             "audit": audit,
+            "weights": file.weights if weights is None else weights,
+            **reading.model_dump(),
         }
-        settings, sites = checked(Settings, values), rbm.shape.sites
-        table = load_table(data, alphabet, sites)
-        inputs = Inputs(table, None if test is None else load_table(test, alphabet, sites))
+        settings = checked(Settings, values)
+
+        def read(source: DataSource) -> Table:
+            return announced(load_table(source, file.alphabet, rbm.shape.sites, reading))
+
+        inputs = Inputs(read(data), None if test is None else read(test))
+        if weights is None and file.weights == "auto" and file.alphabet.is_binary:
+            log.warning("rbms trained %s with row weights. Give them with --weights FILE.", model)
 
         def require_no_run() -> None:
             if folder.is_run and folder.has_begun:
                 raise InputError(f"{folder.path} is already a run. Choose another --out.")
 
         require_no_run()
+        division = divide(inputs.data, inputs.test, settings)
         with folder.claimed():
             require_no_run()
-            create_run(folder, inputs, settings, method=IMPORTED, updates=0)
+            create_run(folder, inputs, settings, division, method=IMPORTED, updates=0)
             last = {**rbm.arrays(), "score": asdict(Score(0, 0))}
             counters = asdict(Counters(finished=True))
             state: dict[str, Any] = {"rungs": [FIRST], "sampler": {}, "best": None, "audit": None}

@@ -3,19 +3,27 @@
 import logging
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ptt_dist.analysis.answers import tables
+from ptt_dist.analysis.answers.contacts import pair_count, rank_pairs
+from ptt_dist.analysis.answers.mutations import Scan
+from ptt_dist.analysis.answers.query import read_query
+from ptt_dist.analysis.answers.scores import Scores, score_rows
+from ptt_dist.analysis.answers.tables import PathLike
+from ptt_dist.analysis.answers.units import activity_blocks, unit_name
 from ptt_dist.analysis.auditing import audit_saved
 from ptt_dist.analysis.drawing import Request, Samples, draw_samples
 from ptt_dist.analysis.evaluation import Evaluation, evaluate_saved
 from ptt_dist.analysis.exchange import write_model
+from ptt_dist.analysis.reading import announced, reading_with, split_options
 from ptt_dist.analysis.saved import SavedModel
 from ptt_dist.sampling.verdict import Audit
 from ptt_dist.storage.folder import RunFolder
-from ptt_dist.training.dataset import DataSource
+from ptt_dist.training.dataset import DataSource, stored_names
 from ptt_dist.training.settings import resources_from
 from ptt_dist.training.teams import joined_team
 
@@ -25,7 +33,8 @@ log = logging.getLogger("ptt_dist")
 class Run:
     """A run, finished or not, read from its folder alone.
 
-    `resources` are the settings `device`, `threads`, `kernels` and `timeout`.
+    `resources` are the settings `device`, `threads`, `kernels` and `timeout`. `reading` are those
+    that say how a file is read, by default as the run's data were. Only `force` replaces a file.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -64,9 +73,9 @@ class Run:
     def export(
         self, path: str | os.PathLike[str], *, best: bool = False, force: bool = False
     ) -> None:
-        """Write the model as an `.npz` of plain arrays. Only `force` replaces a file."""
+        """Write the model as an `.npz` of plain arrays, or as an `.h5` archive of rbms."""
         saved = SavedModel.load(self._folder, best)
-        write_model(Path(path), saved.model, saved.alphabet, force)
+        write_model(Path(path), saved, force)
         if saved.verdict == "unreliable":
             log.warning("The verdict of %s is `unreliable`; `evaluate` says why.", self.path)
 
@@ -118,3 +127,123 @@ class Run:
         with joined_team(resources_from(resources)) as team:
             saved = team.world.on_all(lambda: SavedModel.load(self._folder, best))
             return draw_samples(team, saved, request, None if out is None else Path(out), force)
+
+    def score(
+        self,
+        data: DataSource,
+        out: PathLike | None = None,
+        *,
+        best: bool = False,
+        force: bool = False,
+        **options: Any,
+    ) -> Scores:
+        """The normalised log-likelihood of each row, in order; also as the table `out`.
+
+        A run without log Z gets a ladder, as in `evaluate`. `options`: `reading` and `resources`.
+        """
+        reading, rest = split_options(options)
+        resources = resources_from(rest)
+        tables.require_free(out, None, force)
+        saved = reading_with(
+            SavedModel.load(self._folder, best), reading.model_dump(exclude_unset=True)
+        )
+        table = announced(saved.read(_as_rows(data)))
+        with joined_team(resources, alone=True) as team:
+            scores = score_rows(team, saved, table.rows)
+        if out is not None:
+            column = scores.log_likelihood[:, None]
+            tables.write_by_row(out, ["log_likelihood"], table.names, [column], force)
+        return scores
+
+    def mutations(
+        self,
+        sequence: DataSource | None = None,
+        out: PathLike | None = None,
+        *,
+        figure: PathLike | None = None,
+        best: bool = False,
+        force: bool = False,
+        **reading: Any,
+    ) -> NDArray[np.void]:
+        """Every single substitution of the first row of `sequence`, or of the training rows.
+
+        The fields are `mutation`, `column` (from 1) and `delta_log_likelihood`. `out` gets the
+        table, and `figure` its heat map.
+        """
+        tables.require_free(out, figure, force)
+        saved = reading_with(SavedModel.load(self._folder, best), reading)
+        scan = Scan.of(saved.model, saved.alphabet, read_query(saved, _as_rows(sequence)))
+        records = scan.table()
+        if figure is not None:
+            from ptt_dist.analysis.answers import maps  # Matplotlib takes a second to load.
+
+            maps.save(lambda: maps.heat_map(scan), Path(figure), force)
+        if out is not None:
+            tables.write_records(out, records, force)
+        return records
+
+    def contacts(
+        self,
+        out: PathLike | None = None,
+        *,
+        separation: int = 1,
+        top: int | None = None,
+        figure: PathLike | None = None,
+        best: bool = False,
+        force: bool = False,
+    ) -> NDArray[np.void]:
+        """The pairs of columns at least `separation` apart, best first: all, or the `top` ones.
+
+        The fields are `i` < `j` (from 1) and `score`. `out` gets the table, and `figure` its map.
+        """
+        tables.require_free(out, figure, force)
+        saved = SavedModel.load(self._folder, best)
+        sites, names = saved.model.shape.sites, stored_names(self._folder, "site")
+        count = pair_count(sites, separation, top)
+        pairs = rank_pairs(saved.model, saved.alphabet, saved.rows.train, separation, count)
+        if figure is not None:
+            from ptt_dist.analysis.answers import maps
+
+            maps.save(lambda: maps.contact_map(pairs, sites, names), Path(figure), force)
+        if out is not None:
+            tables.write_pairs(out, pairs, names, force)
+        return pairs
+
+    @overload
+    def activities(
+        self, data: DataSource, out: None = None, **options: Any
+    ) -> NDArray[np.float32]: ...
+
+    @overload
+    def activities(self, data: DataSource, out: PathLike, **options: Any) -> None: ...
+
+    def activities(
+        self,
+        data: DataSource,
+        out: PathLike | None = None,
+        *,
+        inputs: bool = False,
+        best: bool = False,
+        force: bool = False,
+        **reading: Any,
+    ) -> NDArray[np.float32] | None:
+        """P(h = 1 | row), as (rows, hidden): into the table `out`, or else into memory.
+
+        With `inputs`, its log-odds b + v·W, which do not saturate.
+        """
+        tables.require_free(out, None, force)
+        saved = reading_with(SavedModel.load(self._folder, best), reading)
+        table = announced(saved.read(_as_rows(data)))
+        blocks = (
+            part for _, part in activity_blocks(saved.model, saved.alphabet, table.rows, inputs)
+        )
+        if out is None:
+            return np.concatenate(list(blocks))
+        headings = [unit_name(unit) for unit in range(saved.model.shape.hidden)]
+        tables.write_by_row(out, headings, table.names, blocks, force)
+        return None
+
+
+def _as_rows(source: Any) -> Any:
+    """An array may be a single row."""
+    return np.atleast_2d(source) if isinstance(source, np.ndarray) else source

@@ -84,11 +84,11 @@ def evaluate(
 
 def export(
     run: options.RunPath,
-    file: Annotated[Path, typer.Argument(metavar="FILE.npz", help="The file to write.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="An .npz, or an .h5 for rbms.")],
     best: options.Best = False,
     force: options.Force = False,
 ) -> None:
-    """Write the last model as plain arrays."""
+    """Write the last model as plain arrays, or as an archive of rbms."""
     ptt_dist.Run(run).export(file, best=best, force=force)
     display.say(f"Wrote {file}.")
 

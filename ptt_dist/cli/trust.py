@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -13,8 +13,11 @@ from ptt_dist.errors import InputError
 from ptt_dist.parallel.launcher import detect_launch
 
 
+@options.with_reading_flags
 def audit(
-    model: Annotated[Path, typer.Argument(metavar="RUN|FILE.npz", help="A run, or a model file.")],
+    model: Annotated[
+        Path, typer.Argument(metavar="RUN|FILE", help="A run, an .npz, or an .h5 of rbms.")
+    ],
     data: Annotated[
         str | None,
         typer.Option("--data", metavar="DATA", help="What the model file was trained on."),
@@ -28,6 +31,8 @@ def audit(
     device: options.Device = None,
     threads: options.Threads = None,
     as_json: options.Json = False,
+    *,
+    reading: dict[str, Any],
 ) -> None:
     """Check log Z and the clusters' shares by evidence that does not come from training."""
     if data is not None and not (model.is_dir() or best):
@@ -39,14 +44,15 @@ def audit(
             effort=effort,
             device=device,
             threads=threads,
+            **reading,
         )
-    elif data is None and claimed_log_z is None and not model.is_file():
+    elif data is None and claimed_log_z is None and not (reading or model.is_file()):
         run = ptt_dist.Run(model)
         result = run.audit(best=best, seed=seed, effort=effort, device=device, threads=threads)
     else:
         raise InputError(
             f"These options do not fit {model}. Write `audit RUN [--best]` for a run folder, or "
-            "`audit FILE.npz --data DATA --claimed-log-z X` for a model file."
+            "`audit FILE --data DATA --claimed-log-z X` for an .npz or .h5 model file."
         )
     if detect_launch().rank == 0 and as_json:
         display.print_json(asdict(result))
@@ -92,21 +98,33 @@ def sample(
     end_with(drawn.verdict)
 
 
+@options.with_reading_flags
 def import_(
-    model: Annotated[Path, typer.Argument(metavar="FILE.npz", help="A model as plain arrays.")],
+    model: Annotated[
+        Path, typer.Argument(metavar="FILE", help="An .npz of plain arrays, or an .h5 of rbms.")
+    ],
     data: Annotated[str, typer.Option("--data", metavar="DATA", help="What it was trained on.")],
     out: Annotated[Path, typer.Option(metavar="RUN", help="The run folder to make.")],
     test: options.Test = None,
+    weights: Annotated[
+        str | None,
+        typer.Option(
+            metavar="auto|none|FILE", help="Row weights. Default: none, or auto if rbms used any."
+        ),
+    ] = None,
     seed: options.Seed = 0,
     audit: Annotated[str, typer.Option(metavar="on|off", help="Audit its log Z.")] = "on",
     device: options.Device = None,
     threads: options.Threads = None,
     as_json: options.Json = False,
+    *,
+    reading: dict[str, Any],
 ) -> None:
     """Make a run of an outside model: find its log Z through a ladder, and audit it."""
     run = ptt_dist.import_model(
-        model, data, out, test=test, seed=seed, audit=audit, device=device, threads=threads
-    )
+        model, data, out, test=test, weights=weights, seed=seed, audit=audit,
+        device=device, threads=threads, **reading,
+    )  # fmt: skip
     conclude(run, as_json, device=device, threads=threads)
 
 

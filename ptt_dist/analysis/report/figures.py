@@ -1,59 +1,26 @@
 """The figures of one data set's runs. Each function gives None where it has nothing to show."""
 
-import io
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 import numpy as np
-from matplotlib import colormaps, style
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from ptt_dist.analysis.report.gathering import DataFacts, Floats, RunFacts
+from ptt_dist.analysis.report.logos import logos
 from ptt_dist.analysis.report.statistics import Rows
+from ptt_dist.analysis.report.style import BLUE, GREEN, GREY, INK, ORANGE, PALETTE, SKY, VERMILION
 from ptt_dist.sampling.equilibrium import MIN_ACCEPTANCE
 from ptt_dist.storage.records import Record
 
-# Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
-BLUE, VERMILION, GREEN, PURPLE = "#0072B2", "#D55E00", "#009E73", "#CC79A7"
-ORANGE, SKY, GREY, INK = "#E69F00", "#56B4E9", "#A0A0A0", "#222222"
-PALETTE = BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY
 AUDIT_MARKS = {
     "consistent": ("o", GREEN),
     "inconclusive": ("s", ORANGE),
     "unreliable": ("X", VERMILION),
 }
-DPI = 130
-_STYLE = {
-    "text.parse_math": False,  # A `$` in a user's name is a dollar.
-    "font.size": 9,
-    "axes.titlesize": 9,
-    "figure.titlesize": 10,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.formatter.useoffset": False,
-    "legend.frameon": False,
-    "legend.fontsize": 8,
-    "pdf.fonttype": 42,
-}
-
-
-@contextmanager
-def styled() -> Iterator[None]:
-    """Around the making and the encoding of figures, whatever the user's own style."""
-    with style.context(["default", _STYLE]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # The page has the names in full.
-        yield
-
-
-def encode(figure: Figure, kind: str) -> bytes:
-    stream = io.BytesIO()
-    undated = {"CreationDate": None} if kind == "pdf" else {"Software": None}
-    figure.savefig(stream, format=kind, dpi=DPI if kind == "png" else 300, metadata=undated)
-    return stream.getvalue()
 
 
 def _panels(count: int, across: int, width: float, height: float) -> tuple[Figure, list[SubFigure]]:
@@ -318,5 +285,15 @@ def pictures(data: DataFacts) -> Figure | None:
 
 FIGURES: dict[str, Callable[[DataFacts], Figure | None]] = {
     draw.__name__: draw
-    for draw in (likelihood, moments, components, shares, ladder, replicas, neighbours, pictures)
+    for draw in (
+        likelihood,
+        moments,
+        components,
+        shares,
+        ladder,
+        replicas,
+        neighbours,
+        logos,
+        pictures,
+    )
 }

@@ -1,14 +1,22 @@
 """All the numbers of a report, as plain arrays: nothing here draws, and figures compute nothing."""
 
+import hashlib
 import logging
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ptt_dist.analysis.answers.units import (
+    effective_sites,
+    unit_moments,
+    unit_name,
+    zero_sum_weights,
+)
 from ptt_dist.analysis.drawing import Request, draw_samples
 from ptt_dist.analysis.evaluation import Evaluation, evaluate_saved
+from ptt_dist.analysis.outputs import printable
 from ptt_dist.analysis.partition import known_partition, whole_ladder
 from ptt_dist.analysis.report.history import History
 from ptt_dist.analysis.report.statistics import (
@@ -20,11 +28,13 @@ from ptt_dist.analysis.report.statistics import (
     neighbours,
     paired_units,
 )
+from ptt_dist.analysis.report.style import shortened
 from ptt_dist.analysis.saved import SavedModel
 from ptt_dist.data.alphabet import Alphabet
 from ptt_dist.data.clusters import find_clusters
 from ptt_dist.data.summary import sample_rows
 from ptt_dist.data.table import fingerprint
+from ptt_dist.data.weighted import WeightedRows
 from ptt_dist.sampling.equilibrium import REFRESH_SWEEPS, Unsound
 from ptt_dist.sampling.ladder import Trace
 from ptt_dist.sampling.team import Team
@@ -39,6 +49,7 @@ Floats = NDArray[np.floating]
 POINTS = 5000  # Rows in a scatter plot.
 SHARE_ROWS = 20_000
 PICTURES = 32
+UNITS, UNIT_SITES = 16, 40  # The strongest hidden units, and the strongest sites of each.
 REPLICAS, REPLICA_CHAINS = 3, 16
 MOST_ROUNDS, RUNG_ROUNDS = 450, 8000  # Of the whole ladder, and summed over its rungs.
 MOST_LADDER_PARAMETERS = 100_000_000  # All its rungs are in memory at once.
@@ -65,6 +76,19 @@ class Drawn:
     pictures: Rows
 
 
+@dataclass(frozen=True, eq=False)
+class Unit:
+    """A hidden unit, by its strongest sites, the strongest first."""
+
+    name: str
+    norm: float
+    mean_activity: float
+    effective_sites: float
+    columns: Integers  # From 0.
+    site_names: list[str]  # Or the columns' numbers, from 1.
+    weights: Floats  # (columns, letters)
+
+
 @dataclass(eq=False)
 class RunFacts:
     number: int
@@ -77,6 +101,7 @@ class RunFacts:
     history: History
     audited_shares: Shares | None
     weights: Floats | None  # (units shown, sites), of binary data.
+    units: list[Unit]
     travel: Travel | None = None
     chain_shares: Floats | None = None
     drawn: Drawn | None = None
@@ -91,6 +116,8 @@ class DataFacts:
     alphabet: Alphabet
     sites: int
     first_name: str | None
+    site_range: tuple[str, str] | None  # The names of the first and the last site.
+    effective_rows: float | None  # The sum of the training rows' weights, if they have any.
     train: Moments
     test: Moments | None
     points: Floats  # (rows, components)
@@ -98,11 +125,6 @@ class DataFacts:
     image_shape: tuple[int, int] | None
     pictures: Rows
     runs: list[RunFacts]
-
-
-def printable(text: str) -> str:
-    """With control characters and undecodable bytes spelled out."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def picture_shape(saved: SavedModel, asked: tuple[int, int] | None) -> tuple[int, int] | None:
@@ -130,6 +152,33 @@ def _travel(team: Team, saved: SavedModel) -> Travel | None:
     return Travel(np.array(paths), whole.accepted.mean((1, 2)))
 
 
+def _strongest_units(saved: SavedModel) -> list[Unit]:
+    weights, names = zero_sum_weights(saved.model), stored_names(saved.folder, "site")
+    means = unit_moments(saved.model, saved.alphabet, saved.rows.train)[0]
+    squares, spreads, units = np.square(weights).sum(1).T, effective_sites(weights), []
+    for unit in np.argsort(-squares.sum(1), kind="stable")[:UNITS]:
+        columns = np.argsort(-squares[unit], kind="stable")[:UNIT_SITES]
+        units.append(
+            Unit(
+                name=unit_name(unit),
+                norm=math.sqrt(squares[unit].sum()),
+                mean_activity=means[unit],
+                effective_sites=spreads[unit],
+                columns=columns,
+                site_names=[printable(names[c]) if names else str(c + 1) for c in columns],
+                weights=weights[columns, :, unit],
+            )
+        )
+    return units
+
+
+def _weighted_moments(data: WeightedRows, alphabet: Alphabet, units: Integers) -> Moments:
+    found = moments(data.sample, alphabet, units)
+    if data.weights is None:
+        return found
+    return replace(found, means=data.frequencies(alphabet), rows=len(data))
+
+
 def _describe(team: Team, saved: SavedModel, number: int, several: bool) -> RunFacts:
     evaluation = evaluate_saved(team, saved, None, "auto")
     likelihood, weights = None, None
@@ -140,8 +189,7 @@ def _describe(team: Team, saved: SavedModel, number: int, several: bool) -> RunF
         weights = saved.model.weights.numpy().T
         weights = weights[np.argsort(-np.linalg.norm(weights, axis=1))[:PICTURES]]
     shares = audit.evidence.get("shares") if (audit := saved.audit) else None
-    name = printable(saved.folder.path.resolve().name)
-    name = name if len(name) <= 24 else f"{name[:11]}…{name[-12:]}"
+    name = shortened(saved.folder.path.resolve().name)
     return RunFacts(
         number=number,
         path=printable(str(saved.folder.path)),
@@ -153,6 +201,7 @@ def _describe(team: Team, saved: SavedModel, number: int, several: bool) -> RunF
         history=History.of(saved.folder.metrics()),
         audited_shares=Shares(**shares) if shares else None,
         weights=weights,
+        units=_strongest_units(saved),
     )
 
 
@@ -189,8 +238,9 @@ def _on_one_data_set(
     first, rng = next(iter(members.values())), np.random.default_rng(request.seed)
     stored, alphabet = first.rows, first.alphabet
     train, test = stored.train.rows, stored.test.rows if stored.test else None
-    clusters = find_clusters(train, alphabet)  # As the audit finds them, so the numbers match.
-    units, runs = paired_units(train, alphabet, rng), []
+    typical = stored.train.sample
+    clusters = find_clusters(typical, alphabet)  # As the audit finds them, so the numbers match.
+    units, runs = paired_units(typical, alphabet, rng), []
     for number, saved in members.items():
         with joined_team(resources, alone=True) as team:
             runs.append(run := _describe(team, saved, number, several))
@@ -212,28 +262,35 @@ def _on_one_data_set(
             closest_names=[printable(names[row]) if names else "" for row, _ in near.closest],
             pictures=rows[:PICTURES].copy(),
         )
-    names = stored_names(first.folder, "train")
+    names, sites = stored_names(first.folder, "train"), stored_names(first.folder, "site")
     return DataFacts(
         name=printable(first.folder.description()["data"]["name"]),
         alphabet=alphabet,
         sites=train.shape[1],
         first_name=printable(names[0]) if names else None,
-        train=moments(train, alphabet, units),
-        test=None if test is None else moments(test, alphabet, units),
-        points=clusters.project(sample_rows(train, POINTS, rng)),
-        shares=clusters.shares(sample_rows(train, SHARE_ROWS, rng)),
+        site_range=(printable(sites[0]), printable(sites[-1])) if sites else None,
+        effective_rows=None if stored.train.weights is None else stored.train.total,
+        train=_weighted_moments(stored.train, alphabet, units),
+        test=None if stored.test is None else _weighted_moments(stored.test, alphabet, units),
+        points=clusters.project(sample_rows(typical, POINTS, rng)),
+        shares=clusters.shares(sample_rows(typical, SHARE_ROWS, rng)),
         image_shape=picture_shape(first, image_shape),
         pictures=np.array(sample_rows(train, PICTURES, rng)),
         runs=runs,
     )
 
 
+def _identity(data: WeightedRows) -> tuple[str, bytes | None]:
+    weights = None if data.weights is None else hashlib.sha256(data.weights.tobytes()).digest()
+    return fingerprint(data.rows), weights
+
+
 def by_data(models: list[SavedModel]) -> list[dict[int, SavedModel]]:
-    """Runs, numbered from 1, in groups that have the same training and held-out rows."""
+    """Runs, numbered from 1, in groups with the same training rows, held-out rows and weights."""
     groups: dict[tuple[object, ...], dict[int, SavedModel]] = {}
     for number, saved in enumerate(models, start=1):
-        split = (rows.rows for rows in (saved.rows.train, saved.rows.test) if rows is not None)
-        groups.setdefault((saved.alphabet, *map(fingerprint, split)), {})[number] = saved
+        split = (rows for rows in (saved.rows.train, saved.rows.test) if rows is not None)
+        groups.setdefault((saved.alphabet, *map(_identity, split)), {})[number] = saved
     return list(groups.values())
 
 

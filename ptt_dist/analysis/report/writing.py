@@ -2,15 +2,16 @@
 
 import logging
 import os
-import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from ptt_dist.analysis.drawing import Request
-from ptt_dist.analysis.report.figures import FIGURES, encode, styled
+from ptt_dist.analysis.outputs import require_writable
+from ptt_dist.analysis.report.figures import FIGURES
 from ptt_dist.analysis.report.gathering import by_data, gather, picture_shape
 from ptt_dist.analysis.report.page import render
+from ptt_dist.analysis.report.style import encode, styled
 from ptt_dist.analysis.run import Run
 from ptt_dist.analysis.saved import SavedModel
 from ptt_dist.errors import InputError
@@ -22,25 +23,6 @@ log = logging.getLogger("ptt_dist")
 PathLike = str | os.PathLike[str]
 FORMATS = ("png", "pdf")
 MOST_SAMPLES = 100_000  # They are held in memory, and more would change no figure.
-
-
-def _require_writable(path: Path, force: bool, making_folders: bool) -> None:
-    try:
-        if path.is_dir():
-            raise InputError(f"{path} is a folder. Choose another name for the file.")
-        if os.path.lexists(path) and not force:
-            raise InputError(
-                f"{path} already exists. Choose another name, or add --force to replace it."
-            )
-        folder = next(
-            p for p in path.absolute().parents if os.path.lexists(p) or not making_folders
-        )
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise InputError(
-            f"Cannot create {path}: {error.strerror}. "
-            "Choose an existing folder that you can write to."
-        ) from None
 
 
 def _figure_paths(folder: Path, data_sets: int, kind: str) -> list[dict[str, Path]]:
@@ -85,7 +67,7 @@ def report(
     places = [] if folder is None else [folder.absolute(), *folder.absolute().parents]
     if out.absolute() in places:
         raise InputError(f"{out} cannot be both the page and a folder of figures. Rename one.")
-    _require_writable(out, force, making_folders=out.absolute().parent in places)
+    require_writable(out, force, making_folders=out.absolute().parent in places)
     models = _load(runs)
     if image_shape and not (
         min(image_shape) > 0 and any(picture_shape(m, image_shape) == image_shape for m in models)
@@ -98,7 +80,7 @@ def report(
     groups = by_data(models)
     paths = [] if folder is None else _figure_paths(folder, len(groups), figure_format)
     for path in (path for named in paths for path in named.values()):
-        _require_writable(path, force, making_folders=True)
+        require_writable(path, force, making_folders=True)
 
     data_sets = gather(groups, request, image_shape, machine)
     images: list[dict[str, bytes]] = [{} for _ in data_sets]
