@@ -1,8 +1,8 @@
-"""Times ptt-dist beside rbms 0.6.0, on one thread, taking turns in one process.
+"""Times ptt-dist beside rbms 0.6.0, on one thread or one GPU, taking turns in one process.
 
     pip install --no-deps --ignore-requires-python rbms==0.6.0
     pip install h5py tqdm typing_extensions
-    python benchmarks/peer.py [sweep] [pcd] [ptt] [--sets hgd mnist pf13354] [--data FOLDER]
+    python benchmarks/peer.py [sweep] [pcd] [ptt] [--sets hgd mnist pf13354] [--device cuda]
 
 rbms runs its own `rbms train` with its defaults (float32, centred gradient, plain SGD) on the same
 rows. Neither side is charged for reading data, for its first updates or for the final save; only
@@ -48,7 +48,7 @@ with warnings.catch_warnings(action="ignore"):
     from rbms.potts_bernoulli.classes import PBRBM
     from rbms.scripts import train_rbm
 
-CPU = torch.device("cpu")
+DEVICE = torch.device("cpu")  # Set by --device.
 CHAINS, PCD_SWEEPS = 1000, 10
 PAPER = {"method": "ptt", "rounds": 2, "sweeps": 5, "reservoir": 10_000}
 SHAPES = {
@@ -80,14 +80,19 @@ class Case:
 
 
 def cases(folder: Path) -> dict[str, Case]:
+    longer = 1 if DEVICE.type == "cpu" else 20
     return {
-        name: Case(name, title, folder / file, *updates)
+        name: Case(name, title, folder / file, *(longer * count for count in updates))
         for name, title, file, *updates in (
             ("hgd", "HGD, 100", "hgd/hgd_train.txt.gz", 15, 150),
             ("mnist", "MNIST, 500", "mnist/mnist_binarized.npz", 8, 50),
             ("pf13354", "PF13354, 1,000", "proteins/pf13354_train.fasta.gz", 2, 15),
         )
     }
+
+
+def bare_arithmetic() -> str:
+    return "kernel" if DEVICE.type == "cpu" else "int8"
 
 
 def sweep_tasks(shape: Shape):
@@ -97,9 +102,10 @@ def sweep_tasks(shape: Shape):
     biases = torch.zeros(shape.visible), torch.zeros(shape.hidden)
     letters = 2 if shape.is_binary else shape.visible[1]
     states = torch.randint(letters, (CHAINS, shape.sites), generator=generator, dtype=torch.uint8)
-    peer = (BBRBM if shape.is_binary else PBRBM)(weights.clone(), *biases, device="cpu")
+    weights, states, *biases = (tensor.to(DEVICE) for tensor in (weights, states, *biases))
+    peer = (BBRBM if shape.is_binary else PBRBM)(weights.clone(), *biases, device=DEVICE.type)
     chains = peer.init_chains(CHAINS, start_v=states.float())
-    machine = choose_kernels(CPU, 1).prepare(weights, *biases)
+    machine = choose_kernels(DEVICE, 1).prepare(weights, *biases)
     fields, keys = machine.evaluate(states)[0], count()
     return (
         lambda: chains.update(peer.sample_visibles(peer.sample_hiddens(chains))),
@@ -112,9 +118,9 @@ def sweeps(names: list[str], repeats: int) -> None:
     heading("Milliseconds per sweep of 1,000 chains:", columns)
     for shape in map(SHAPES.get, names):
         tasks = sweep_tasks(shape)
-        turns = [[seconds_of(task, CPU, 0.5) for task in tasks] for _ in range(repeats)]
+        turns = [[seconds_of(task, DEVICE, 0.5) for task in tasks] for _ in range(repeats)]
         peer, ours = map(median, zip(*turns, strict=True))
-        bare = time_products(shape, CHAINS, "kernel", CPU, 0.6).sweep
+        bare = time_products(shape, CHAINS, bare_arithmetic(), DEVICE, 0.6).sweep
         name = " × ".join(f"{size:,}" for size in (*shape.visible, shape.hidden))
         row(name, ms(peer), ms(ours), f"{peer / ours:.1f}", ms(bare), f"{ours / bare:.2f}")
 
@@ -123,6 +129,7 @@ def peer_update(case: Case) -> float:
     """Seconds per PCD-10 update of `rbms train`, read where it moves its progress bar."""
     ticks = []
     bar = mock.Mock(update=lambda _: ticks.append(time.perf_counter()))
+    warm = 1 if DEVICE.type == "cpu" else 20  # TorchScript tunes itself on a GPU.
     with tempfile.TemporaryDirectory() as folder:
         data = Path(folder, "data.h5")
         with h5py.File(data, "w") as file:
@@ -135,16 +142,19 @@ def peer_update(case: Case) -> float:
             "num_chains": CHAINS,
             "batch_size": CHAINS,
             "gibbs_steps": PCD_SWEEPS,
-            "num_updates": 1 + 1 + case.peer_updates + 1,  # It counts from 1; the last one saves.
+            "num_updates": 1
+            + warm
+            + case.peer_updates
+            + 1,  # It counts from 1; the last one saves.
             "train_size": 0.9,
             "n_save": 1,
             "seed": 0,
-            "device": "cpu",
+            "device": DEVICE.type,
         }
         given = train_rbm.create_parser().parse_args([f"--{k}={v}" for k, v in flags.items()])
         with mock.patch("rbms.training.pcd.tqdm", return_value=bar), redirect_stdout(io.StringIO()):
             train_rbm.main(match_args_dtype(vars(given)))
-    return fmean(np.diff(ticks[:-1]))
+    return fmean(np.diff(ticks[warm - 1 : -1]))
 
 
 @dataclass
@@ -184,10 +194,12 @@ def train(case: Case, stop_after_builds: int | None = None, **settings) -> Timed
                 looking += time.perf_counter() - now
 
         common = {"hidden": case.shape.hidden, "chains": CHAINS, "batch": CHAINS, "threads": 1}
-        common["alphabet"] = case.table.alphabet.name.lower()
+        common |= {"alphabet": case.table.alphabet.name.lower(), "weights": "none"}
         start, work = time.perf_counter(), None
         try:
-            ptt_dist.train(case.table.rows, out, progress=tick, device="cpu", **common, **settings)
+            ptt_dist.train(
+                case.table.rows, out, progress=tick, device=DEVICE.type, **common, **settings
+            )
             work = json.loads(Path(out, "work.json").read_text())["ranks"][0]
         except Enough:
             pass
@@ -212,7 +224,9 @@ def pcd(chosen: list[Case], repeats: int) -> dict[str, float]:
                 sections[name].append(seconds / run.work["counts"]["updates"])
         peer, whole = median(theirs), median(ours)
         peers[case.name] = peer
-        bare = time_products(case.shape, CHAINS, "kernel", CPU, 0.6).pcd_update(PCD_SWEEPS)
+        bare = time_products(case.shape, CHAINS, bare_arithmetic(), DEVICE, 0.6).pcd_update(
+            PCD_SWEEPS
+        )
         row(case.title, ms(peer), ms(whole), f"{peer / whole:.1f}", ms(bare), f"{whole / bare:.2f}")
         splits[case.title] = [median(sections[name]) for name in SECTIONS]
     heading("Where ours goes, in milliseconds:", ("Data, hidden units", *SECTIONS))
@@ -240,6 +254,7 @@ def ptt(chosen: list[Case], peers: dict[str, float], updates: int, builds: int) 
 
 
 def main() -> None:
+    global DEVICE
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", metavar="sweep|pcd|ptt", help="default: all three")
     parser.add_argument("--sets", nargs="+", choices=SHAPES, default=list(SHAPES))
@@ -247,7 +262,9 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--updates", type=int, default=5000, help="of the PTT runs")
     parser.add_argument("--builds", type=int, default=2, help="that end a PTT run, except on HGD")
+    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     given = parser.parse_args()
+    DEVICE = torch.device(given.device)
     parts = set(given.parts or ("sweep", "pcd", "ptt"))
     if unknown := parts - {"sweep", "pcd", "ptt"}:
         parser.error(f"there is no part {unknown.pop()!r}; choose from sweep, pcd and ptt")
@@ -257,7 +274,9 @@ def main() -> None:
             parser.error(f"{case.file} does not exist; give the folder of real data as --data")
     torch.set_num_threads(1)
     threadpool_limits(1)
-    introduce(f"one thread, {choose_kernels(CPU, 1).name} kernels, torch {torch.__version__}")
+    introduce(
+        f"one thread, {choose_kernels(DEVICE, 1).name} kernels, torch {torch.__version__}", DEVICE
+    )
     if "sweep" in parts:
         sweeps(given.sets, given.repeats)
     peers = pcd(chosen, given.repeats) if "pcd" in parts else {}

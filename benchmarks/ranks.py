@@ -100,7 +100,12 @@ def main() -> None:
     if not given.data.is_file():
         parser.error(f"{given.data} does not exist; give an alignment as --data")
     binary = load_table(given.data).alphabet.is_binary
-    sizes = {"hidden": given.hidden, "chains": given.chains, "batch": given.chains}
+    sizes = {
+        "hidden": given.hidden,
+        "chains": given.chains,
+        "batch": given.chains,
+        "weights": "none",
+    }
     sizes |= dict(pair.split("=", 1) for pair in given.set)
     introduce(
         f"{len(usable_cores())} cores, {given.data.name}, {given.hidden:,} hidden units, "

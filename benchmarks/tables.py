@@ -10,9 +10,9 @@ from ptt_dist.analysis.speed.clock import processor_name
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
-def introduce(conditions: str) -> None:
+def introduce(conditions: str, device=None) -> None:
     command = shlex.join(["python", f"benchmarks/{Path(sys.argv[0]).name}", *sys.argv[1:]])
-    print(f"`{command}` on {processor_name()}; {conditions}.", flush=True)
+    print(f"`{command}` on {processor_name(device)}; {conditions}.", flush=True)
 
 
 def row(*cells: object) -> None:
@@ -28,4 +28,12 @@ def heading(title: str, columns: Iterable[str]) -> None:
 
 def ms(seconds: float) -> str:
     value = 1000 * seconds
-    return f"{value:,.0f}" if value >= 100 else f"{value:.1f}" if value >= 10 else f"{value:.2f}"
+    return (
+        f"{value:,.0f}"
+        if value >= 100
+        else f"{value:.1f}"
+        if value >= 10
+        else f"{value:.2f}"
+        if value >= 0.2
+        else f"{value:.3f}"
+    )

@@ -18,6 +18,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from ptt_dist.kernels.gpu.backend import TritonKernels
+from ptt_dist.kernels.interface import Mixture
 
 META = torch.device("meta")
 # Values that Triton tells apart unless told otherwise: 1, multiples of 16, and 32 or 64 bits.
@@ -44,11 +45,16 @@ def compile_instead_of_launching(architecture):
 
 def call_everything(shape, chains, key, first, sign):
     kernels = TritonKernels(META)
-    parameters = [torch.empty(size, device=META) for size in (shape, shape[:-1], shape[-1:])]
+    sizes = shape, shape[:-1], shape[-1:]
+    parameters = [torch.empty(size, device=META) for size in sizes]
     machine = kernels.prepare(*parameters)
     states = torch.empty(chains + 1, shape[0], dtype=torch.uint8, device=META)[first % 2 :][:chains]
     fields, _ = machine.evaluate(states)
-    energy = machine.sweep(states, fields, key, first, 2)
+    machine.offer_flip(fields, first % shape[-1], key, first)
+    energy = machine.tempered(0.5).sweep(states, fields, key, first, 2)
+    means = torch.empty(chains, shape[-1], dtype=torch.float64, device=META)
+    machine.mixed_energy(fields, energy, Mixture(0.5, means, energy))
+    kernels.unit_uniforms(key, range(first, first + chains * chains, chains), shape[0])
     sums = torch.empty(sum(map(torch.numel, parameters)), dtype=torch.int32, device=META)
     machine.add_statistics(states, fields, sign, sums)
     tensors = [states, fields, energy]

@@ -82,7 +82,7 @@ def a_day_passes(*_):
 
 
 @contextmanager
-def nan_weight(_optimiser, _model, _gradient, _rate, step):
+def nan_weight(_optimiser, step, _rate):
     yield
     step[3] = float("nan")
 

@@ -19,13 +19,13 @@ from ptt_dist.model.exact import Enumeration
 from ptt_dist.model.rbm import Rbm
 from ptt_dist.sampling import annealing
 from ptt_dist.sampling.audit import Auditor, Claim
-from ptt_dist.sampling.ladder import Trace
+from ptt_dist.sampling.chains import Trace
 from ptt_dist.sampling.trajectory import Trajectory
 from ptt_dist.sampling.travel import replay, round_trips
 from ptt_dist.sampling.verdict import Shares, judge
 from ptt_dist.training import watchdog
 from ptt_dist.training.loop import Trainer
-from ptt_dist.training.ptt import TrajectoryTempering
+from ptt_dist.training.methods.ptt import TrajectoryTempering
 
 FAMILY = "builtin:family,rows=500,columns=24"
 QUICK = {"hidden": 6, "updates": 300, "chains": 128, "batch": 128, "reservoir": 2048, "shrink": 0}

@@ -1,6 +1,6 @@
 import pytest
 
-from ptt_dist.training.freezing import next_phase
+from ptt_dist.training.methods.freezing import next_phase
 
 NAN = float("nan")
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from ptt_dist.kernels.counters import chain_keys, unit_uniforms
+from ptt_dist.kernels.counters import unit_uniforms
 from ptt_dist.kernels.gpu import selfcheck
 from ptt_dist.kernels.interface import MAX_ROWS, MEAN_SCALE, WEIGHT_LIMIT
 from ptt_dist.kernels.reference import ReferenceKernels
@@ -62,6 +62,7 @@ def random_problem(kernels, shape, chains):
 def advance(machine, states, sums, first=0):
     """Use every kernel; returns the new states, fields and energies."""
     fields, _ = machine.evaluate(states)
+    machine.offer_flip(fields, 1, 2, first)
     energy = machine.sweep(states, fields, 3, first, 2)
     machine.add_statistics(states, fields, 1, sums)
     return states, fields, energy
@@ -145,6 +146,14 @@ def test_a_split_of_the_chains_changes_no_bit(kernels, shape):
     assert torch.equal(split_sums, sums)
 
 
+@BOTH_KINDS
+def test_a_tempered_machine_agrees_with_the_reference(kernels, shape):
+    parameters, states, _ = random_problem(kernels, shape, 9)
+    energy = kernels.prepare(*parameters).tempered(0.3).evaluate(states)[1]
+    oracle = REFERENCE.prepare(*(tensor.cpu() for tensor in parameters)).tempered(0.3)
+    torch.testing.assert_close(energy.cpu(), oracle.evaluate(states.cpu())[1], rtol=0, atol=1e-4)
+
+
 def test_strided_tensors_are_updated_in_place(kernels):
     parameters, states, sums = random_problem(kernels, (9, 5), 4)
     strided_states, strided_sums = states.T.contiguous().T, sums.repeat(2)[::2]
@@ -186,7 +195,7 @@ def test_random_numbers_are_those_of_the_counters(kernels):
     out = torch.empty(8, 64, device=kernels.device)
     for key, first in COUNTERS:
         fill[(1,)](out, key, first)
-        assert torch.equal(out.cpu(), unit_uniforms(chain_keys(key, first, 8), 64))
+        assert torch.equal(out.cpu(), unit_uniforms(key, range(first, first + 8), 64))
         for count in (0, 1, 300):
             uniform = kernels.uniform(key, first, count)
             assert torch.equal(uniform.cpu(), REFERENCE.uniform(key, first, count))
@@ -218,10 +227,11 @@ def test_every_kernel_compiles_once_and_fits_the_card(architecture, tmp_path):
     binaries = [json.loads(line) for line in result.stdout.splitlines()]
 
     # One binary for each kind of unit, whatever the sizes, keys and alignments.
-    products = ["visible_to_hidden", "hidden_to_visible", "add_sums"]
+    products = ["visible_to_hidden", "hidden_to_visible", "add_sums", "flip_gains"]
     by_kind = [*products, "pack", "draw_hidden", "energy", "transpose_factors"]
     names = sorted(binary["name"] for binary in binaries)
-    assert names == sorted([*by_kind, *by_kind, "fill_uniform", "copy_rows"])
+    shared = ["fill_uniform", "fill_unit_uniforms", "copy_rows", "decide_flip", "mix_energy"]
+    assert names == sorted([*by_kind, *by_kind, *shared])
     for binary in binaries:
         assert binary["spilled_bytes"] == 0, binary
         assert binary["shared_bytes"] <= 99 * 1024, binary  # The least from sm_80 on.
@@ -253,7 +263,7 @@ def test_selfcheck_accepts_the_backend(kernels, small_selfcheck, caplog):
 def test_selfcheck_falls_back_without_triton(monkeypatch, caplog):
     for name in [name for name in sys.modules if name.startswith("ptt_dist.kernels.gpu.")]:
         monkeypatch.delitem(sys.modules, name)
-    for name in ("draws", "gibbs", "rows", "statistics"):
+    for name in ("draws", "gibbs", "moves", "rows", "statistics"):
         monkeypatch.delattr(f"ptt_dist.kernels.gpu.{name}", raising=False)
     monkeypatch.setitem(sys.modules, "triton", None)
     assert_falls_back(caplog, "import of triton")
@@ -272,6 +282,7 @@ def test_selfcheck_falls_back_when_compilation_fails(kernels, small_selfcheck, m
     [
         ("draws.fill_uniform", "random numbers"),
         ("rows.copy_rows", "copied rows"),
+        ("moves.decide_flip", "flips"),
         ("gibbs.hidden_to_visible", "draws"),
         ("statistics.add_sums", "gradient statistics"),
     ],

@@ -12,8 +12,9 @@ from ptt_dist.data.generate import generate_family
 from ptt_dist.data.weighted import WeightedRows
 from ptt_dist.model.exact import Enumeration, energies
 from ptt_dist.model.rbm import Rbm, Shape
-from ptt_dist.sampling.ladder import Chains
-from ptt_dist.training.gradient import GradientSums, minibatch_indices
+from ptt_dist.sampling.chains import Chains
+from ptt_dist.training.gradient import GradientSums
+from ptt_dist.training.minibatch import Minibatches, minibatch_indices
 from ptt_dist.training.optimiser import Gradient, Optimiser, describe_data, step_scale
 from ptt_dist.training.settings import Settings
 
@@ -31,9 +32,10 @@ def test_the_gradient_is_that_of_the_exact_likelihood(kind, batch):
 
     machine, sums = model.prepare(team.kernels), GradientSums(team, shape, batch, count)
     samples = torch.from_numpy(Enumeration(model).sample(count, 0))
-    sums.collect(
-        machine, WeightedRows(data.numpy()), 3, [Chains.of(machine, samples, torch.zeros(count))]
+    sums.begin(
+        machine, Minibatches(team, WeightedRows(data.numpy())).draw(batch, slice(0, batch), 3)
     )
+    sums.subtract(machine, Chains.of(machine, samples, torch.zeros(count)))
     gradient = sums.gradient(torch.empty(shape.size))
     tolerance = 4.5 * 0.5 / count**0.5  # Every statistic lies in [0, 1].
     torch.testing.assert_close(gradient.values, values.grad, rtol=0, atol=tolerance)
@@ -57,9 +59,10 @@ def plain_settings(**changes):
 
 
 def one_step(settings, data, model, gradient, hidden_means):
-    out = torch.empty(SHAPE.size)
+    out = gradient.clone()
     optimiser = Optimiser(settings, data, torch.zeros(SHAPE.size))
-    optimiser.step(model, Gradient(gradient.clone(), hidden_means), 1.0, out)
+    optimiser.condition(model, Gradient(out, hidden_means))
+    optimiser.step(out, 1.0)
     return out
 
 
@@ -74,7 +77,8 @@ def test_momentum_and_l2_are_pytorchs_nesterov():
         for part, piece in zip(parts, SHAPE.split(gradient), strict=True):
             part.grad = piece.clone()
         theirs.step()
-        ours.step(model, Gradient(gradient, torch.zeros(5)), 0.05, gradient)
+        ours.condition(model, Gradient(gradient, torch.zeros(5)))
+        ours.step(gradient, 0.05)
         model = Rbm(SHAPE, model.values + gradient)
     torch.testing.assert_close(model.values, torch.cat([part.flatten() for part in parts]))
 

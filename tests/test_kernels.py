@@ -160,17 +160,14 @@ def test_rounding_is_fine_and_final(deviation, seed):
 @given(keys, st.integers(0, 2**40))
 def test_every_backend_has_the_same_random_numbers(key, first):
     expected = [counters.derive(key, first + chain) for chain in range(5)]
-    assert counters.chain_keys(key, first, 5).tolist() == expected
+    assert counters.chain_keys(key, range(first, first + 5)).view("int64").tolist() == expected
     fast = choose_kernels(CPU, 1).uniform(key, first, 5)
     assert torch.equal(fast, REFERENCE.uniform(key, first, 5))
 
 
 def test_neighbouring_counters_give_independent_uniform_numbers():
     draws = np.stack(
-        [
-            counters.unit_uniforms(counters.chain_keys(counters.derive(0, step), 0, 400), 400)
-            for step in range(8)
-        ]
+        [counters.unit_uniforms(counters.derive(0, step), range(400), 400) for step in range(8)]
     )
     assert draws.min() > 0 and draws.max() < 1
     cells = (draws * 16).astype(int)

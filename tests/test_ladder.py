@@ -19,10 +19,11 @@ from ptt_dist.model.mean_field import find_modes
 from ptt_dist.model.rbm import Rbm
 from ptt_dist.sampling import ladder as ladder_module
 from ptt_dist.sampling.anchors import Anchors
+from ptt_dist.sampling.chains import Population
 from ptt_dist.sampling.equilibrium import Unsound, measure_links, require_overlap, thermalise
 from ptt_dist.sampling.estimate import LINEAGES, Bennett, Estimate
 from ptt_dist.sampling.jumps import Jumps
-from ptt_dist.sampling.ladder import Ladder, Population, swap_mask
+from ptt_dist.sampling.ladder import Ladder, swap_mask
 from ptt_dist.sampling.reservoir import BuildPlan, build_reservoir
 from ptt_dist.sampling.sources import IndependentSites, Reservoir
 
@@ -49,7 +50,7 @@ def climb(models, folder, rows, key, anchor_rows=None, chains=256):
         log_z += build.link.log_ratio
         if anchor_rows is not None:
             levels = find_modes(model, anchor_rows, 8, key)
-            anchors = Anchors(model, log_z.value, levels, team.kernels, key)
+            anchors = Anchors(model, log_z.value, levels, team, key)
         source = Reservoir(model, path, anchors)
     return zarr.open_array(path, mode="r")[:, :-1], log_z
 

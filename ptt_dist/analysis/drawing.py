@@ -18,17 +18,18 @@ from ptt_dist.errors import InputError
 from ptt_dist.kernels.counters import chain_uniforms, derive
 from ptt_dist.model.clamp import Clamp
 from ptt_dist.model.rbm import Rbm
+from ptt_dist.sampling.chains import Population
 from ptt_dist.sampling.equilibrium import Unsound
 from ptt_dist.sampling.estimate import LINEAGES, Estimate
-from ptt_dist.sampling.ladder import Ladder, Population
+from ptt_dist.sampling.ladder import Ladder
 from ptt_dist.sampling.route import Route, climb
 from ptt_dist.sampling.sources import IndependentSites
 from ptt_dist.sampling.team import Team
-from ptt_dist.sampling.trajectory import Trajectory
+from ptt_dist.sampling.tempering import tempered_ladder
 from ptt_dist.sampling.verdict import judge_log_z
 from ptt_dist.storage.reservoirs import CHUNK_ROWS, ReservoirReader
 from ptt_dist.storage.samples import Sink, sample_sink
-from ptt_dist.training.state import build_plan
+from ptt_dist.training.state import reservoir_key
 
 log = logging.getLogger("ptt_dist")
 Method = Literal["ptt", "gibbs-random", "gibbs-data", "pt"]
@@ -79,20 +80,6 @@ def effective_count(table: NDArray[np.int64]) -> int:
     return int(min(count, (shares * (1 - shares)).sum() / actual) if actual else count)
 
 
-def _stand_on_saved_reservoir(trajectory: Trajectory, saved: SavedModel) -> float:
-    """Start from the run's own reservoir if it is whole. Returns its place on the route."""
-    own = Trajectory(
-        trajectory.team,
-        saved.folder,
-        build_plan(saved.settings, saved.rows.train.sample),
-        saved.serials,
-    )
-    if own.damage(saved.serials[-1]):
-        return 0
-    trajectory.source, trajectory.log_z = own.source, own.log_z
-    return len(saved.serials) - 1
-
-
 def _by_ladder(
     team: Team,
     saved: SavedModel,
@@ -108,7 +95,8 @@ def _by_ladder(
         trusted = world.on_root(lambda: saved.verdict) != "unreliable"
         reusable = trusted and saved.is_last and saved.finished and request.clamp is None
         if reusable and saved.method == "ptt" and needed <= saved.settings.reservoir:
-            here = _stand_on_saved_reservoir(trajectory, saved)
+            if trajectory.borrow(saved.folder, saved.serials[-1], reservoir_key(saved.settings)):
+                here = len(saved.serials) - 1
         else:  # Each reservoir on the long way up adds its own error to the shares.
             rows = min(max(needed, 6 * count), MAX_LOWER_ROWS)
             trajectory.plan = replace(trajectory.plan, rows=rows)
@@ -165,7 +153,7 @@ def _by_gibbs(team: Team, model: Rbm, data: Rows, request: Request) -> Iterator[
     for first in range(0, request.count, BATCH_CHAINS):
         chains, key = min(BATCH_CHAINS, request.count - first), derive(request.seed, first)
         if request.method == "gibbs-data":
-            picked = chain_uniforms(derive(key, -1), 0, chains).numpy() * len(data)
+            picked = chain_uniforms(derive(key, -1), 0, chains) * len(data)
             start = Population(data[picked.astype(np.int64)], np.zeros(chains, np.int64))
         else:
             start = Ladder(team.flat(chains), uniform, [(model, None)], chains, key).population(1)
@@ -178,13 +166,8 @@ def _by_gibbs(team: Team, model: Rbm, data: Rows, request: Request) -> Iterator[
 def _by_temperature(team: Team, model: Rbm, request: Request) -> Iterator[Rows]:
     """Rungs βW, βa, βb, evenly spaced from β = 0, after a fixed number of rounds."""
     chains = min(100, request.count)
-    hot, *others = (
-        Rbm(model.shape, model.values * b) for b in np.linspace(0, 1, request.temperatures)
-    )
-    rungs = [(rung, None) for rung in others]
-    ladder = Ladder(
-        team.flat(chains), IndependentSites(hot), rungs, chains, derive(request.seed, 0)
-    )
+    betas, key = np.linspace(0, 1, request.temperatures), derive(request.seed, 0)
+    ladder = tempered_ladder(team.flat(chains), model, betas, chains, key)
     _advance(ladder, request.sweeps, 1)
     if stale := float((ladder.population(ladder.top).tags < 0).mean()):
         log.warning("%.0f%% of the chains at β = 1 were never renewed from β = 0.", 100 * stale)

@@ -136,5 +136,5 @@ def rebuild_partition(team: Team, saved: SavedModel, partition: Partition) -> Pa
         require_overlap(min(link.acceptance for link in links), BAND * spacing)
     except Unsound as cause:
         return Partition(None, None, [], failure=f"The whole ladder does not hold: {cause}.")
-    log_z = sum((link.log_ratio for link in links), Estimate(independent_log_z(ladder.models[0])))
+    log_z = sum((link.log_ratio for link in links), Estimate(independent_log_z(saved.route.at(0))))
     return Partition(log_z.value, log_z.error, partition.places, partition.straight)

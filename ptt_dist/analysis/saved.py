@@ -21,7 +21,7 @@ from ptt_dist.storage.folder import RunFolder
 from ptt_dist.storage.records import Record, checksum, read_record, write_record
 from ptt_dist.training.dataset import IMPORTED, DataSource, StoredRows
 from ptt_dist.training.settings import Settings
-from ptt_dist.training.state import Score
+from ptt_dist.training.state import Counters, Score
 
 
 def _stored_model(path: Path) -> Rbm:
@@ -51,7 +51,7 @@ class SavedModel:
                 "run (only PTT does that). Leave out --best to use the last model."
             )
         values, counters = dict(description["settings"]), saved["counters"]
-        finished = counters["finished"] and counters["update"] == values["updates"]
+        finished = Counters(**counters).complete(values["updates"])
         model, method = Rbm.from_arrays(saved[which]), values["method"]
         if method == IMPORTED:
             del values["method"], values["updates"]

@@ -39,7 +39,7 @@ def _metavar(field: FieldInfo) -> str:
 FLAGS = {
     "holdout": "FRACTION",
     **{name: _metavar(field) for name, field in ReadOptions.model_fields.items()},
-    "method": "ptt|pcd",
+    "method": "ptt|pcd|cd|fpcd|pt",
     "hidden": "N",
     "updates": "N",
     "chains": "N",
@@ -52,6 +52,7 @@ FLAGS = {
     "sweeps": "N",
     "weights": "auto|none|FILE",
     "audit": "on|off",
+    "overfit": "warn|stop",
     "checkpoint_seconds": "X",
     "time_limit": "HH:MM:SS",
     "layout": "RxS[+1]",

@@ -4,6 +4,8 @@ Keys are 64-bit and branch by `derive` (the finaliser of SplitMix64). The key of
 gives each unit a number through a 32-bit hash, which is cheap in vector registers.
 """
 
+from typing import Any
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -29,32 +31,31 @@ def derive(key: int, *indices: int) -> int:
     return signed(key)
 
 
-def _shift(x: Tensor, bits: int) -> Tensor:
-    return (x >> bits) & ((1 << (64 - bits)) - 1)
+def chain_keys(key: int, chains: range) -> NDArray[np.uint64]:
+    """`derive(key, chain)` for each of `chains`, without a sign."""
+    x: NDArray[Any] = np.arange(chains.start + 1, chains.stop + 1, chains.step, np.uint64)
+    x = x * np.uint64(KEY_STEP) + np.uint64(key & _MASK_64)
+    x = (x ^ (x >> 30)) * np.uint64(KEY_MIX_1)
+    x = (x ^ (x >> 27)) * np.uint64(KEY_MIX_2)
+    return x ^ (x >> 31)
 
 
-def chain_keys(key: int, first: int, count: int, device: torch.device | None = None) -> Tensor:
-    """`derive(key, chain)` for `count` chains from `first` on."""
-    x = torch.arange(first + 1, first + count + 1, device=device) * signed(KEY_STEP) + key
-    x = (x ^ _shift(x, 30)) * signed(KEY_MIX_1)
-    x = (x ^ _shift(x, 27)) * signed(KEY_MIX_2)
-    return x ^ _shift(x, 31)
+def chain_uniforms(key: int, first: int, count: int) -> NDArray[np.float64]:
+    """(count,) numbers in (0, 1), from the top 52 bits of each chain's key."""
+    return ((chain_keys(key, range(first, first + count)) >> 12) + 0.5) * 2.0**-52
 
 
-def chain_uniforms(key: int, first: int, count: int, device: torch.device | None = None) -> Tensor:
-    """(count,) float64 in (0, 1), from the top 52 bits of each chain's key."""
-    return (_shift(chain_keys(key, first, count, device), 12).double() + 0.5) * 2.0**-52
-
-
-def unit_uniforms(keys: Tensor, units: int) -> Tensor:
-    """(chains, units) float32 in (0, 1), on a grid of 2^23 points, from the chains' keys."""
-    low, high = (keys & _MASK_32)[:, None], _shift(keys, 32)[:, None]
-    x = (torch.arange(units, device=keys.device) * UNIT_STEP + low) & _MASK_32
+def unit_uniforms(
+    key: int, chains: range, units: int, device: torch.device | None = None
+) -> Tensor:
+    """(chains, units) float32 in (0, 1), on a grid of 2^23 points."""
+    keys = torch.from_numpy(chain_keys(key, chains).view(np.int64)).to(device)[:, None]
+    x = (torch.arange(units, device=device) * UNIT_STEP + (keys & _MASK_32)) & _MASK_32
     x = ((x ^ (x >> 16)) * UNIT_MIX_1) & _MASK_32
-    x = ((x ^ (x >> 15) ^ high) * UNIT_MIX_2) & _MASK_32
+    x = ((x ^ (x >> 15) ^ ((keys >> 32) & _MASK_32)) * UNIT_MIX_2) & _MASK_32
     return ((x >> 9).float() + 0.5) * 2.0**-23
 
 
 def permutation(key: int, count: int) -> NDArray[np.int64]:
     """A random order of `count` things."""
-    return np.argsort(chain_keys(key, 0, count).numpy())  # The keys differ, so there are no ties.
+    return np.argsort(chain_keys(key, range(count)).view(np.int64))  # No two keys are equal.

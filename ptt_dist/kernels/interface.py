@@ -6,12 +6,14 @@ int32, the same in any order of summation and for any split of the chains.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
+T = TypeVar("T")
 WEIGHT_LIMIT = 127 * 256 + 127  # The largest integer that splits into two signed bytes.
 MEAN_SCALE = 1 << 14  # Hidden means enter the gradient as multiples of 1 / MEAN_SCALE.
 MAX_ROWS = (1 << 31) // MEAN_SCALE - 1  # So many quantised means still add up within int32.
@@ -19,13 +21,16 @@ FLOAT_DEPTH = 512  # So many 16-bit integers add up exactly in float32: 512 · 2
 CERTAIN = 1 << 30  # A field of at least 1,024, which leaves a hidden unit no choice.
 
 
+def largest_integer(weights: Tensor) -> int:
+    """Of the rounded weights, so that no field overflows int32."""
+    return min(WEIGHT_LIMIT, ((1 << 31) - 1) // max(weights.shape[0], weights.shape[-1]))
+
+
 def rounding_step(weights: Tensor) -> Tensor:
     """The power of two whose 16-bit multiples cover `weights`, as a scalar on their device."""
-    terms = max(weights.shape[0], weights.shape[-1])
-    limit = min(WEIGHT_LIMIT, ((1 << 31) - 1) // terms)
     low, high = torch.aminmax(weights)
     # The quarter keeps rounded weights on their step when they are rounded again.
-    ratio = torch.maximum(-low, high).double() / (limit + 0.25)
+    ratio = torch.maximum(-low, high).double() / (largest_integer(weights) + 0.25)
     exponent = torch.frexp(ratio).exponent.clamp(min=-20)
     return ((exponent + 127) << 23).view(torch.float32)
 
@@ -47,6 +52,10 @@ class Mixture:
 
 class Machine(ABC):
     """An RBM with rounded weights, laid out for one backend. It never changes."""
+
+    @abstractmethod
+    def tempered(self, beta: float) -> "Machine":
+        """The model βW, βa, βb, which shares the rounded weights. It is not for `offer_flip`."""
 
     @abstractmethod
     def evaluate(self, states: Tensor) -> tuple[Tensor, Tensor]:
@@ -94,6 +103,17 @@ class Kernels(ABC):
     @abstractmethod
     def uniform(self, key: int, first: int, count: int) -> Tensor:
         """One float64 in (0, 1) for each global chain from `first` on."""
+
+    @abstractmethod
+    def unit_uniforms(self, key: int, chains: range, units: int) -> Tensor:
+        """`counters.unit_uniforms` on this device."""
+
+    def replayed(self, function: Callable[[Tensor], T]) -> Callable[[Tensor], T]:
+        """`function`, made cheaper to call again, if it always does the same work on the device.
+
+        Other tensors that it uses must stay where they are. A result lasts until the next call.
+        """
+        return function
 
     def copy_rows(self, mask: Tensor, sources: Sequence[Tensor], targets: Sequence[Tensor]) -> None:
         """Overwrite the rows of each target where `mask` holds with those of its source."""

@@ -4,13 +4,14 @@ Elementwise work is in float64, because torch's float32 functions round differen
 positions of a tensor, which would make results depend on how the chains are split.
 """
 
+import copy
 import math
 
 import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from ptt_dist.kernels.counters import chain_keys, chain_uniforms, derive, unit_uniforms
+from ptt_dist.kernels.counters import chain_uniforms, derive, unit_uniforms
 from ptt_dist.kernels.interface import (
     CERTAIN,
     FLOAT_DEPTH,
@@ -49,34 +50,46 @@ class ReferenceMachine(Machine):
         self.visible_bias = visible_bias.flatten().double()
         self.hidden_bias = hidden_bias.double()
 
+    def tempered(self, beta: float) -> Machine:
+        machine = copy.copy(self)
+        machine.step, machine.visible_bias = self.step * beta, self.visible_bias * beta
+        machine.hidden_bias = self.hidden_bias * beta
+        return machine
+
     def evaluate(self, states: Tensor) -> tuple[Tensor, Tensor]:
         units = one_hot(states, self.visible_shape)
         fields = integer_product(units, self.integers)
+        return fields, self._energy(units, fields)
+
+    def _energy(self, units: Tensor, fields: Tensor) -> Tensor:
         hidden_part = softplus(self._hidden_logits(fields), threshold=40).sum(1)
         energy = -(units.double() @ self.visible_bias) - hidden_part
-        return fields, (energy / ENERGY_GRID).round() * ENERGY_GRID
+        return (energy / ENERGY_GRID).round() * ENERGY_GRID
 
     def sweep(self, states: Tensor, fields: Tensor, key: int, first: int, count: int) -> Tensor:
         def uniform(half_sweep: int, units: int) -> Tensor:
-            keys = chain_keys(derive(key, half_sweep), first, len(states), states.device)
-            return unit_uniforms(keys, units)
+            chains = range(first, first + len(states))
+            return unit_uniforms(derive(key, half_sweep), chains, units, states.device)
 
         for index in range(count):
             means = self._hidden_logits(fields).sigmoid()
             hidden = uniform(2 * index, means.shape[1]) < means
             states.copy_(self._draw_visible(hidden, uniform(2 * index + 1, states.shape[1])))
             fields.copy_(integer_product(one_hot(states, self.visible_shape), self.integers))
-        return self.evaluate(states)[1]
+        return self._energy(one_hot(states, self.visible_shape), fields)
 
     def offer_flip(self, fields: Tensor, unit: int, key: int, first: int) -> None:
         count, hidden_units = len(fields), len(self.hidden_bias)
-        keys = chain_keys(derive(key, 0), first, count, fields.device)
-        hidden = unit_uniforms(keys, hidden_units) < self._hidden_logits(fields).sigmoid()
+        uniform = unit_uniforms(
+            derive(key, 0), range(first, first + count), hidden_units, fields.device
+        )
+        hidden = uniform < self._hidden_logits(fields).sigmoid()
         change = 1 - 2 * hidden[:, unit].double()
         logits = self._visible_logits(hidden)
         flipped = logits + change[:, None] * (self.integers[:, unit].double() * self.step)
         gain = self._log_norm(flipped) - self._log_norm(logits) + change * self.hidden_bias[unit]
-        hidden[:, unit] ^= chain_uniforms(derive(key, 1), first, count, fields.device).log() < gain
+        decisive = torch.from_numpy(chain_uniforms(derive(key, 1), first, count)).to(fields.device)
+        hidden[:, unit] ^= decisive.log() < gain
         fields[:, :hidden_units] = (2 * hidden.int() - 1) * CERTAIN
 
     def mixed_energy(self, fields: Tensor, energy: Tensor, mixture: Mixture) -> Tensor:
@@ -123,4 +136,7 @@ class ReferenceKernels(Kernels):
         return ReferenceMachine(weights, visible_bias, hidden_bias)
 
     def uniform(self, key: int, first: int, count: int) -> Tensor:
-        return chain_uniforms(key, first, count, self.device)
+        return torch.from_numpy(chain_uniforms(key, first, count)).to(self.device)
+
+    def unit_uniforms(self, key: int, chains: range, units: int) -> Tensor:
+        return unit_uniforms(key, chains, units, self.device)

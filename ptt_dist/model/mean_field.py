@@ -1,7 +1,9 @@
 """A search for a model's modes, as mean-field states: one hidden mean per unit."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -9,12 +11,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from ptt_dist.kernels.counters import chain_keys, chain_uniforms, derive, unit_uniforms
+from ptt_dist.kernels.counters import chain_uniforms, derive, unit_uniforms
 from ptt_dist.model.rbm import Rbm
 
 LEVELS = 256  # Hidden means are multiples of 1 / LEVELS, so that products with them are exact.
 CANDIDATES, RELAXATIONS = 1024, 3
 NEGLIGIBLE = 30  # Nats under the heaviest state, at which one far from the data is dropped.
+Deal = Callable[[Callable[[Tensor], Tensor], Sequence[Tensor]], Tensor]
 
 
 @dataclass(frozen=True)
@@ -56,34 +59,40 @@ class Profiles:
         return self.means @ model.visible_bias.flatten() + hidden_part + entropies
 
 
-def _relax(model: Rbm, starts: Tensor) -> tuple[Tensor, Tensor]:
-    """The states that `starts` lead to, in levels, and their `log_weights`."""
-    states, bounds = [], []
-    for means in starts.split(128):
-        for _ in range(RELAXATIONS):
-            profiles = Profiles.given(model, means)
-            means = profiles.hidden_logits(model).sigmoid_()
-        bounds.append(profiles.log_weights(model))
-        states.append(means)
-    return (torch.cat(states) * LEVELS).round().double().cpu(), torch.cat(bounds).cpu()
+def _relax(model: Rbm, means: Tensor) -> Tensor:
+    """The states that `means` lead to, in levels, with their `log_weights` as a last column."""
+    for _ in range(RELAXATIONS):
+        profiles = Profiles.given(model, means)
+        means = profiles.hidden_logits(model).sigmoid_()
+    return torch.cat([(means * LEVELS).round(), profiles.log_weights(model)[:, None]], 1)
+
+
+def _in_turn(task: Callable[[Tensor], Tensor], blocks: Sequence[Tensor]) -> Tensor:
+    return torch.cat([task(block) for block in blocks]).cpu()
 
 
 def _scrambled(means: Tensor, key: int) -> Tensor:
     """Each row with some of its units, from none to all, set at random."""
-    uniform = unit_uniforms(chain_keys(key, 0, len(means), means.device), means.shape[1])
+    uniform = unit_uniforms(key, range(len(means)), means.shape[1], means.device)
     shares = torch.linspace(0, 1, len(means), device=means.device)[:, None]
     return torch.where(uniform < shares, (uniform < shares / 2).float(), means)
 
 
-def find_modes(model: Rbm, rows: NDArray[np.uint8], count: int, key: int) -> NDArray[np.int16]:
+def find_modes(
+    model: Rbm, rows: NDArray[np.uint8], count: int, key: int, deal: Deal = _in_turn
+) -> NDArray[np.int16]:
     """Up to `count` distinct states in levels, (states, hidden), the heaviest first.
 
     Half are the heaviest that were found anywhere, which includes spurious modes. The others are
-    spread over those that `rows` lead to, where training is about to add mass.
+    spread over those that `rows` lead to, where training is about to add mass. `deal` may share
+    the work among ranks.
     """
-    chosen = (chain_uniforms(derive(key, 0), 0, CANDIDATES).numpy() * len(rows)).astype(np.int64)
-    near_data = model.hidden_means(rows[chosen])
-    points, bounds = _relax(model, torch.cat([near_data, _scrambled(near_data, derive(key, 1))]))
+    chosen = (chain_uniforms(derive(key, 0), 0, CANDIDATES) * len(rows)).astype(np.int64)
+    device = model.values.device
+    near_data = deal(model.hidden_means, torch.tensor(rows[chosen], device=device).split(256))
+    starts = torch.cat([near_data, _scrambled(near_data, derive(key, 1))]).to(device)
+    relaxed = deal(partial(_relax, model), starts.split(128))
+    points, bounds = relaxed[:, :-1].double(), relaxed[:, -1]
     distinct = max(0.25, model.shape.hidden / 100) * LEVELS**2
     squares, from_data = points.square().sum(1), torch.arange(len(points)) < CANDIDATES
     heavy = bounds >= bounds.max() - NEGLIGIBLE

@@ -2,8 +2,20 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+
+
+class _Section:
+    """A class, since a generator costs more than some of the sections that it would time."""
+
+    def __init__(self, switch: Callable[[str], str], name: str) -> None:
+        self._switch, self._name = switch, name
+
+    def __enter__(self) -> None:
+        self._outer = self._switch(self._name)
+
+    def __exit__(self, *_: object) -> None:
+        self._switch(self._outer)
 
 
 class Meter:
@@ -23,15 +35,10 @@ class Meter:
         self._current, self._since = name, now
         return previous
 
-    @contextmanager
-    def section(self, name: str) -> Iterator[None]:
+    def section(self, name: str) -> "_Section":
         # A reservoir's build is reported as one cost, apart from its waiting.
         keep = self._current == "reservoir" and name != "waiting"
-        outer = self._switch(self._current if keep else name)
-        try:
-            yield
-        finally:
-            self._switch(outer)
+        return _Section(self._switch, self._current if keep else name)
 
     def reading(self) -> dict[str, dict[str, float]]:
         self._switch(self._current)

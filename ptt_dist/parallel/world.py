@@ -56,6 +56,11 @@ class World:
     def is_root(self) -> bool:
         return self.rank == 0
 
+    @property
+    def overlaps(self) -> bool:
+        """Whether messages travel while work goes on. A processor has no idle engine for that."""
+        return self.device.type == "cuda" and self.size > 1
+
     def _legal(self, tensor: Tensor, sent: bool = True) -> Tensor:
         if tensor.dtype not in NCCL_TYPES:
             raise TypeError(f"NCCL has no {tensor.dtype}")
@@ -92,9 +97,8 @@ class World:
     @contextmanager
     def adding_up_on_root(self, integers: Tensor) -> Iterator[None]:
         """Sum `integers` into rank 0's while the body runs. The other ranks' become undefined."""
-        on_gpus = self.device.type == "cuda" and self.size > 1
-        self._legal(integers, on_gpus and not self.is_root)
-        if not on_gpus:  # A processor has no idle engine to overlap with.
+        self._legal(integers, self.overlaps and not self.is_root)
+        if not self.overlaps:
             yield
             self._add_up_a_tree(integers)
             return
@@ -133,23 +137,27 @@ class World:
 
         The ranks also agree here on `stopping`, and all raise any rank's deferred error.
         """
-        count = 0 if values is None else values.numel()
-        message = torch.zeros(count + 2, dtype=torch.float64, device=self.device)
-        if values is not None:
-            message[:count] = values.flatten()
-        if self._trouble:
-            message[-2].fill_(1)
-        if self.stop.reason:
-            message[-1].fill_(1)
-        self.add_up(message)
+        values = (
+            torch.zeros(0, dtype=torch.float64, device=self.device) if values is None else values
+        )
+        troubled, stopping = bool(self._trouble), bool(self.stop.reason)
+        message = values.flatten().double()
+        if self.size > 1:
+            message = torch.cat([message, message.new_zeros(2)])
+            for place, flag in ((-2, troubled), (-1, stopping)):
+                if flag:
+                    message[place].fill_(1)
+            self.add_up(message)
         self.meter.counts["host_syncs"] += 1
         with self.meter.section("waiting"):
-            totals = message.cpu().numpy()
-        self.stopping |= bool(totals[-1])
-        if totals[-2]:
+            totals = message.to("cpu", copy=True).numpy()
+        if self.size > 1:
+            totals, (troubled, stopping) = totals[:-2], (totals[-2:] > 0).tolist()
+        self.stopping |= stopping
+        if troubled:
             errors, self._trouble = self.gather_objects(self._trouble), None
             raise next(error for error in errors if error)
-        return totals[:count].reshape(0 if values is None else values.shape)
+        return totals.reshape(values.shape)
 
     @contextmanager
     def deferring_errors(self) -> Iterator[None]:

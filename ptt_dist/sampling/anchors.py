@@ -16,10 +16,13 @@ import torch
 from numpy.typing import NDArray
 
 from ptt_dist.kernels.counters import chain_uniforms, derive
-from ptt_dist.kernels.interface import Kernels, Mixture
+from ptt_dist.kernels.interface import Machine, Mixture
 from ptt_dist.model.exact import independent_log_z
 from ptt_dist.model.mean_field import LEVELS
 from ptt_dist.model.rbm import Rbm, Shape
+from ptt_dist.sampling.chains import Chains
+from ptt_dist.sampling.estimate import LINEAGES
+from ptt_dist.sampling.team import Team
 
 SHARE = 1 / 8  # Of a source's draws.
 POOL_ROWS = 16_384
@@ -29,9 +32,9 @@ class Anchors:
     """The anchors of a rounded model whose log Z is known, ready to be mixed into its samples."""
 
     def __init__(
-        self, model: Rbm, log_z: float, levels: NDArray[np.int16], kernels: Kernels, key: int
+        self, model: Rbm, log_z: float, levels: NDArray[np.int16], team: Team, key: int
     ) -> None:
-        self._model, self._log_z, self._kernels, self._key = model.to("cpu"), log_z, kernels, key
+        self._model, self._log_z, self._team, self._key = model.to("cpu"), log_z, team, key
         self._means = torch.tensor(levels).double() / LEVELS
 
     @cached_property
@@ -50,24 +53,29 @@ class Anchors:
         """The density of the source's draws. It has the model's own log Z."""
         norms = [independent_log_z(profile) - math.log(2) for profile in self._profiles]
         log_weights = math.log(SHARE / len(norms)) + self._log_z - torch.from_numpy(np.array(norms))
-        device = self._kernels.device
+        device = self._team.world.device
         return Mixture(1 - SHARE, self._means.to(device), log_weights.to(device))
 
     @cached_property
-    def _pool(self) -> NDArray[np.uint8]:
+    def _pool(self) -> torch.Tensor:
         each, parts = POOL_ROWS // len(self._profiles), []
         for number, profile in enumerate(self._profiles):
-            machine = profile.prepare(self._kernels)
-            shape, device = (each, profile.shape.sites), self._kernels.device
+            machine = profile.prepare(self._team.kernels)
+            shape, device = (each, profile.shape.sites), self._team.world.device
             states = torch.zeros(shape, dtype=torch.uint8, device=device)
             machine.sweep(states, machine.evaluate(states)[0], self._key, number * each, 1)
             parts.append(states)
-        return torch.cat(parts).cpu().numpy()
+        return torch.cat(parts)
 
-    def draw(self, key: int, chains: slice) -> tuple[NDArray[np.integer], ...]:
-        """Which of `chains` draw from an anchor, the numbers of their rows, and the rows."""
-        uniform = chain_uniforms(derive(self._key, key), chains.start, chains.stop - chains.start)
-        scaled = uniform.numpy() / SHARE
+    def mix_into(self, machine: Machine, drawn: Chains, span: slice, key: int, clock: int) -> None:
+        """Replace a share of the source's draws, the global chains `span`, by anchors' draws."""
+        scaled = chain_uniforms(derive(self._key, key), span.start, span.stop - span.start) / SHARE
         places = np.flatnonzero(scaled < 1)
+        if not len(places):
+            return
         numbers = (scaled[places] * len(self._pool)).astype(np.int64)
-        return places, numbers, self._pool[numbers]
+        picks = np.stack([places, numbers, numbers % LINEAGES + clock * LINEAGES])
+        targets, sources, tags = self._team.upload(picks)
+        anchored = Chains.of(machine, self._pool.index_select(0, sources), tags)
+        for tensor, rows in zip(drawn.tensors(), anchored.tensors(), strict=True):
+            tensor.index_copy_(0, targets, rows)

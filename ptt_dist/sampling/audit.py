@@ -21,8 +21,9 @@ from ptt_dist.sampling.annealing import (
     anneal,
     coverage,
 )
+from ptt_dist.sampling.chains import Population
 from ptt_dist.sampling.estimate import Floats
-from ptt_dist.sampling.ladder import Ladder, Population
+from ptt_dist.sampling.ladder import Ladder
 from ptt_dist.sampling.starts import choose_starts
 from ptt_dist.sampling.team import Team
 from ptt_dist.sampling.verdict import Audit, Shares, judge

@@ -10,8 +10,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ptt_dist.errors import PttError
+from ptt_dist.sampling.chains import Trace
 from ptt_dist.sampling.estimate import Bennett, Estimate, effective_lineages
-from ptt_dist.sampling.ladder import Ladder, Trace
+from ptt_dist.sampling.ladder import Ladder
 
 MIN_ACCEPTANCE = 0.1  # Under this, a link's two models overlap too little to be trusted.
 SETTLED_SHARE = 5e-4  # Of stale configurations, at which the warm-up ends.

@@ -5,7 +5,7 @@ k + 1. Without a source, a single rung is plain persistent chains.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import torch
@@ -16,61 +16,19 @@ from ptt_dist.kernels.counters import derive
 from ptt_dist.kernels.interface import Machine
 from ptt_dist.model.rbm import Rbm
 from ptt_dist.parallel.layout import share
+from ptt_dist.sampling.chains import Chains, Population, Trace
 from ptt_dist.sampling.estimate import LINEAGES
 from ptt_dist.sampling.jumps import Jumps
 from ptt_dist.sampling.sources import Source
 from ptt_dist.sampling.team import Team
 
 _DRAW, _SWEEP, _SWAP, _START, _ANCHOR, _FLIP, _JUMP = range(7)  # Branches of a ladder's key.
-_JUMP_EVERY, _JUMP_STRIDE = 2, 4  # Every second round, every fourth chain.
 Place = tuple[int, int]  # Level and shard.
 
 
 def swap_mask(gap_lower: Tensor, gap_upper: Tensor, uniform: Tensor) -> Tensor:
     """Which pairs of chains trade configurations. A gap is H_upper − H_lower; NaN never swaps."""
     return uniform.log() < gap_upper - gap_lower
-
-
-@dataclass(frozen=True, eq=False)
-class Population:
-    """All the chains of one rung, on the host: the form in which they are saved and moved."""
-
-    states: NDArray[np.uint8]
-    tags: NDArray[np.int64]
-
-
-@dataclass(eq=False)
-class Chains:
-    """One shard of one rung. A tag travels with its configuration: round of birth, and lineage."""
-
-    states: Tensor
-    tags: Tensor
-    fields: Tensor
-    energy: Tensor
-
-    @classmethod
-    def of(cls, machine: Machine, states: Tensor, tags: Tensor) -> "Chains":
-        return cls(states, tags, *machine.evaluate(states))
-
-    def tensors(self) -> tuple[Tensor, ...]:
-        return self.states, self.tags, self.fields, self.energy
-
-
-@dataclass(frozen=True)
-class Trace:
-    """What the swaps saw, as (links, …, rounds, chains), the same on every rank."""
-
-    gaps: NDArray[np.float64]  # (links, 2, …): on the lower and on the upper rung's chains.
-    tags: NDArray[np.int64]  # Likewise.
-    accepted: NDArray[np.float64]
-
-    @property
-    def lineages(self) -> NDArray[np.int64]:
-        return self.tags % LINEAGES
-
-    @property
-    def births(self) -> NDArray[np.int64]:
-        return self.tags // LINEAGES
 
 
 class Ladder:
@@ -91,24 +49,24 @@ class Ladder:
         `landmarks`, some of the top rung's chains are offered a jump.
         """
         self.flips = flips
-        self._jumps: Jumps | None = None
-        self._landmarks = None if landmarks is None else team.upload(landmarks)
         self.team, self.source, self.chains, self.key, self.clock = team, source, chains, key, clock
-        self.models = [*([source.model] if source else []), *(model for model, _ in rungs)]
-        self.top = self.links = len(self.models) - 1
-        self.simulated = range(len(self.models) - len(rungs), len(self.models))
+        models = [*([source.model] if source else []), *(model for model, _ in rungs)]
+        self.model, self.top, self.links = models[-1], len(models) - 1, len(models) - 1
+        self._jumps = None if landmarks is None else Jumps(team, self.model.shape, landmarks)
+        self.simulated = range(len(models) - len(rungs), len(models))
         self._shards = range(team.layout.shards)
         self._places = [
             (level, shard)
-            for level in range(len(self.models))
+            for level in range(len(models))
             for shard in self._shards
             if self._owner(level, shard) == team.world.rank
         ]
         levels = {level for level, _ in self._places}
-        self._machines = {level: self.models[level].prepare(team.kernels) for level in levels}
+        prepared = cache(lambda model: model.prepare(team.kernels))
+        self._machines: dict[int, Machine] = {level: prepared(models[level]) for level in levels}
         self._held: dict[Place, Chains] = {}
         self._swept_ahead: dict[Place, Chains] = {}
-        self._accepted = team.zeros(self.links)
+        self._swaps: dict[int, Tensor] = {}  # The last round's masks, by link.
         for level, shard in self._places:
             if level in self.simulated:
                 population = rungs[level - self.simulated.start][1]
@@ -152,62 +110,29 @@ class Ladder:
         self.team.world.meter.counts["chain_sweeps"] += sweeps * len(chains.states)
 
     def _sweep_rung(self, place: Place, chains: Chains, sweeps: int) -> Chains:
-        machine, span = self._machines[place[0]], self._span(place[1])
-        if place[0] == self.top and self.clock % _JUMP_EVERY == 0:
-            with self.team.world.meter.section("sweeps"):
-                self._offer_jumps(machine, chains, span)
-        if self.flips:
-            key = derive(self.key, _FLIP, self.clock, place[0])
-            with self.team.world.meter.section("sweeps"):
-                machine.offer_flip(
-                    chains.fields, key % self.models[-1].shape.hidden, key, span.start
-                )
-        self._sweep(machine, chains, derive(self.key, _SWEEP, self.clock, place[0]), span, sweeps)
+        level, span = place[0], self._span(place[1])
+        machine = self._machines[level]
+        with self.team.world.meter.section("sweeps"):
+            if self._jumps and level == self.top:
+                key = derive(self.key, _JUMP, self.clock)
+                self._jumps.offer(self.model, machine, chains, span, key, self.clock)
+            if self.flips:
+                key = derive(self.key, _FLIP, self.clock, level)
+                machine.offer_flip(chains.fields, key % self.model.shape.hidden, key, span.start)
+        self._sweep(machine, chains, derive(self.key, _SWEEP, self.clock, level), span, sweeps)
         return chains
-
-    def _offer_jumps(self, machine: Machine, chains: Chains, span: slice) -> None:
-        chosen = slice((self.clock // _JUMP_EVERY - span.start) % _JUMP_STRIDE, None, _JUMP_STRIDE)
-        if self._landmarks is None or chosen.start >= len(chains.states):
-            return
-        kernels, key = self.team.kernels, derive(self.key, _JUMP, self.clock)
-        jumps = self._jumps = self._jumps or Jumps(
-            self.models[-1].to(kernels.device), self._landmarks
-        )
-        old = Chains(
-            *(
-                tensor[chosen].clone(memory_format=torch.contiguous_format)
-                for tensor in chains.tensors()
-            )
-        )
-        numbers = torch.arange(span.start, span.stop, device=kernels.device)[chosen]
-        tags = (numbers + self.clock) % LINEAGES + self.clock * LINEAGES
-        new = Chains.of(machine, jumps.propose(key, span, chosen), tags)
-        before, after = (jumps.log_ratio(machine, each.fields, each.energy) for each in (old, new))
-        uniform = kernels.uniform(derive(key, 1), span.start, len(chains.states))[chosen]
-        kernels.copy_rows(swap_mask(before, after, uniform), new.tensors(), old.tensors())
-        for tensor, rows in zip(chains.tensors(), old.tensors(), strict=True):
-            tensor[chosen] = rows
 
     def _draw_bottom(self, refresh: int) -> None:
         for level, shard in self._places:
-            if level not in self.simulated:
-                key, span = derive(self.key, _DRAW), self._span(shard)
-                drawn = self._draw(self._machines[0], key, span, refresh)
-                with self.team.world.meter.section("reservoir"):
-                    self._held[level, shard] = self._with_anchors(drawn, span)
-
-    def _with_anchors(self, drawn: Chains, span: slice) -> Chains:
-        if not (self.source and self.source.anchors):
-            return drawn
-        picks = self.source.anchors.draw(derive(self.key, _ANCHOR, self.clock), span)
-        if len(picks[0]):
-            places, numbers, states = map(self.team.upload, picks)
-            anchored = Chains.of(
-                self._machines[0], states, numbers % LINEAGES + self.clock * LINEAGES
-            )
-            for target, rows in zip(drawn.tensors(), anchored.tensors(), strict=True):
-                target.index_copy_(0, places, rows)
-        return self._weighed(0, drawn)
+            if level in self.simulated:
+                continue
+            machine, span = self._machines[0], self._span(shard)
+            drawn = self._draw(machine, derive(self.key, _DRAW), span, refresh)
+            with self.team.world.meter.section("reservoir"):
+                if self.source and self.source.anchors:
+                    key = derive(self.key, _ANCHOR, self.clock)
+                    self.source.anchors.mix_into(machine, drawn, span, key, self.clock)
+                self._held[level, shard] = self._weighed(0, drawn)
 
     def _weighed(self, level: int, chains: Chains) -> Chains:
         """At a source with anchors, energies are those of the mixture that it draws from."""
@@ -221,6 +146,7 @@ class Ladder:
 
         `refresh` sweeps make a stored row a new proposal each time it is drawn.
         """
+        self._swaps.clear()
         for place in self._places:
             if place in self._swept_ahead:
                 self._held[place] = self._swept_ahead.pop(place)
@@ -228,8 +154,7 @@ class Ladder:
                 self._sweep_rung(place, self._held[place], sweeps)
         self._draw_bottom(refresh)
         with self.team.world.meter.section("swaps"):
-            for parity in (0, 1):
-                self._swap(range(parity, self.links, 2), log, True)
+            self._swap_all(log, move=True)
         self.clock += 1
 
     def sweep_ahead(self, sweeps: int) -> None:
@@ -243,18 +168,22 @@ class Ladder:
     def _trade(
         self, partners: dict[Place, Place], offer: Callable[[Place], Sequence[Tensor]]
     ) -> dict[Place, list[Tensor]]:
-        """Give each place a copy of what its partner offers, wherever the partner is."""
+        """Give each place what its partner offers, wherever the partner is."""
         offers = {place: offer(place) for place in partners}
         received, sends, receives = {}, [], []
         for place, partner in partners.items():
             if partner in offers:
-                received[place] = [tensor.clone() for tensor in offers[partner]]
+                received[place] = list(offers[partner])
             else:
                 received[place] = [torch.empty_like(tensor) for tensor in offers[place]]
                 sends += [(self._owner(*partner), tensor) for tensor in offers[place]]
                 receives += [(self._owner(*partner), tensor) for tensor in received[place]]
         self.team.world.exchange(sends, receives)
         return received
+
+    def _swap_all(self, log: Tensor | None, move: bool) -> None:
+        for parity in range(min(2, self.links)):
+            self._swap(range(parity, self.links, 2), log, move)
 
     def _swap(self, links: range, log: Tensor | None, move: bool) -> None:
         """Both ends of a link draw the same random numbers, so no decision is sent."""
@@ -265,25 +194,35 @@ class Ladder:
             if level in links or level - 1 in links
         }
         arrived = self._trade(partners, lambda place: (held[place].states, held[place].tags))
-        offered = {
-            place: self._weighed(place[0], Chains.of(self._machines[place[0]], *arrived[place]))
-            for place in partners
-        }
-        theirs = self._trade(partners, lambda place: (offered[place].energy, held[place].energy))
+        offered = {}
         for place, partner in partners.items():
+            states, tags = arrived[place]
+            if place > partner:  # The lower end moves first, and may be on this rank.
+                states, tags = states.clone(), tags.clone()
+            offered[place] = self._weighed(
+                place[0], Chains.of(self._machines[place[0]], states, tags)
+            )
+        theirs = self._trade(partners, lambda place: (offered[place].energy, held[place].energy))
+        masks: dict[Place, Tensor] = {}
+        for place, partner in reversed(partners.items()):
+            if partner in masks:
+                masks[place] = masks[partner]
+                continue
             link, span = min(place[0], partner[0]), self._span(place[1])
             mine, other, is_upper = held[place], offered[place], place > partner
             gaps = mine.energy - theirs[place][0], other.energy - theirs[place][1]
             lower, upper = (gaps[1], gaps[0]) if is_upper else (-gaps[0], -gaps[1])
             key = derive(self.key, _SWAP, self.clock, link)
-            mask = swap_mask(lower, upper, kernels.uniform(key, span.start, len(lower)))
+            mask = masks[place] = swap_mask(
+                lower, upper, kernels.uniform(key, span.start, len(lower))
+            )
             if is_upper and log is not None:
-                for row, values in enumerate((lower, upper, other.tags, mine.tags, mask)):
-                    log[link, row, span] = values
-            if move and is_upper:
-                self._accepted[link] += mask.sum()
+                log[link, :, span] = torch.stack([lower, upper, other.tags, mine.tags, mask])
+            if is_upper and move:
+                self._swaps[link] = mask
+        for place in partners:
             if move and place[0] in self.simulated:  # Nothing is ever written back to a source.
-                kernels.copy_rows(mask, other.tensors(), mine.tensors())
+                kernels.copy_rows(masks[place], offered[place].tensors(), held[place].tensors())
 
     def _gather_trace(self, log: Tensor) -> Trace:
         values = self.team.world.combine(log).transpose(1, 2, 0, 3)
@@ -300,14 +239,14 @@ class Ladder:
         """What a swap would see now. It moves no chain, so looking never changes a run."""
         log = self.team.zeros(1, self.links, 5, self.chains)
         self._draw_bottom(0)
-        for parity in (0, 1):
-            self._swap(range(parity, self.links, 2), log[0], False)
+        self._swap_all(log[0], move=False)
         return self._gather_trace(log)
 
-    def take_accepted(self) -> Tensor:
-        """This rank's count of swaps on each link since the last call."""
-        accepted, self._accepted = self._accepted, self.team.zeros(self.links)
-        return accepted
+    def count_swaps(self, counts: Tensor) -> None:
+        """Add this rank's swaps of the last round to `counts`, which has one entry per link."""
+        if links := sorted(self._swaps):  # A rank's links are neighbours.
+            masks = torch.stack([self._swaps[link] for link in links])
+            counts[links[0] : links[-1] + 1].add_(masks.sum(1))
 
     def top_chains(self) -> list[tuple[slice, Chains]]:
         """This rank's part of the top rung."""
@@ -320,13 +259,26 @@ class Ladder:
 
     def replace_top(self, model: Rbm, machine: Machine, chains: Sequence[Chains]) -> None:
         """Put a new model on the top rung, with `chains` from `top_under(machine)`."""
-        self.models[self.top], self._machines[self.top], self._jumps = model, machine, None
+        self.model, self._machines[self.top] = model, machine
         mine = (place for place in self._places if place[0] == self.top)
         self._held.update(zip(mine, chains, strict=True))
 
+    @property
+    def machine(self) -> Machine:
+        """The top rung's, on the ranks that hold some of it."""
+        return self._machines[self.top]
+
+    def temper(self, machine: Machine, betas: Sequence[float]) -> None:
+        """Give each simulated rung under the top the model of `machine` times its level's β."""
+        for level, shard in self._places:
+            if level in self.simulated[:-1]:
+                tempered = self._machines[level] = machine.tempered(betas[level])
+                chains = self._held[level, shard]
+                self._held[level, shard] = Chains.of(tempered, chains.states, chains.tags)
+
     def population(self, level: int) -> Population:
         """Gather one rung's chains on every rank."""
-        sites = self.models[level].shape.sites
+        sites = self.model.shape.sites
         states = self.team.zeros(self.chains, sites, dtype=torch.uint8)
         tags = self.team.zeros(self.chains)
         for place in self._places:

@@ -1,5 +1,6 @@
 """The ranks, their layout and their kernels: what every distributed computation needs."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -39,6 +40,14 @@ class Team:
         if self.world.device.type == "cpu":
             return tensor
         return tensor.pin_memory().to(self.world.device, non_blocking=True)
+
+    def deal(self, task: Callable[[Tensor], Tensor], blocks: Sequence[Tensor]) -> Tensor:
+        """`task` on each block, end to end, on the host. The ranks take turns, and all get all."""
+        world = self.world
+        mine = [task(block).cpu().numpy() for block in blocks[world.rank :: world.size]]
+        results = world.gather_objects(mine)
+        ordered = [results[n % world.size][n // world.size] for n in range(len(blocks))]
+        return torch.from_numpy(np.concatenate(ordered))
 
     def stop_if_agreed(self) -> None:
         if self.world.stopping:

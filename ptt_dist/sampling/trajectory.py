@@ -51,7 +51,7 @@ class Trajectory:
             return IndependentSites(model)
         if record["anchors"] is not None:
             log_z, key = record["log_z"]["value"], derive(self.plan.key, serial, _POOL)
-            anchors = Anchors(model, log_z, record["anchors"], self.team.kernels, key)
+            anchors = Anchors(model, log_z, record["anchors"], self.team, key)
         return Reservoir(model, self.folder.reservoir(serial), anchors)
 
     def _build(self, below: Source, model: Rbm, serial: int) -> Build:
@@ -65,23 +65,34 @@ class Trajectory:
         log_z = self.log_z + build.link.log_ratio
         log_z = log_z.closed() if build.renumbered else log_z
 
-        world, record = (
-            self.team.world,
-            {**model.arrays(), "update": update, "log_z": log_z.record()},
-        )
+        world, key = self.team.world, derive(self.plan.key, serial, _CANDIDATES)
+        record: Record = {
+            **model.arrays(),
+            "update": update,
+            "log_z": log_z.record(),
+            "anchors": None,
+        }
 
-        def save() -> NDArray[np.int16] | None:
-            count, key = self.plan.anchors, derive(self.plan.key, serial, _CANDIDATES)
-            anchors = find_modes(model.to(world.device), data, count, key) if count else None
-            write_record(self.folder.rung(serial), {**record, "anchors": anchors})
+        def save() -> None:
+            write_record(self.folder.rung(serial), record)
             self.folder.prune("reservoirs", {self._saved_serial, serial})
-            return anchors
 
         with world.meter.section("reservoir"):
-            record["anchors"] = world.on_root(save)
+            if count := self.plan.anchors:
+                on_device = model.to(world.device)
+                record["anchors"] = find_modes(on_device, data, count, key, self.team.deal)
+            world.on_root(save)
         self.serials = [*self.serials, serial]
         self._stand_on(serial, record)
         return build
+
+    def borrow(self, folder: RunFolder, serial: int, key: int) -> bool:
+        """Go on from a reservoir of another folder, whose plan had `key`, if it is whole."""
+        other = Trajectory(self.team, folder, replace(self.plan, key=key), [serial])
+        if other.damage(serial):
+            return False
+        self.source, self.log_z = other.source, other.log_z
+        return True
 
     def go_back(self, serial: int) -> None:
         """Drop the rungs above `serial`. `repair` then brings back its reservoir."""

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ptt_dist.sampling.ladder import Trace
+from ptt_dist.sampling.chains import Trace
 
 
 def replay(trace: Trace) -> NDArray[np.int64]:

@@ -20,6 +20,7 @@ from ptt_dist.training.loop import Progress, Trainer
 from ptt_dist.training.memory import require_memory, total_rows
 from ptt_dist.training.opening import open_run
 from ptt_dist.training.settings import Resources, Settings
+from ptt_dist.training.state import Counters
 from ptt_dist.training.teams import explaining_memory, joined_team, stop_reason
 
 log = logging.getLogger("ptt_dist")
@@ -73,9 +74,13 @@ def _train(
     world, repairs = team.world, 0
     saved = world.on_root(lambda: folder.checkpoint("counters", "rungs"))
     counters = saved["counters"]
-    if counters["finished"] and counters["update"] == settings.updates:
+    if Counters(**counters).complete(settings.updates):
         world.on_root(lambda: folder.tidy(saved["rungs"]))  # A kill may have come just before that.
-        log.info("%s is already finished. A larger --updates extends it.", folder.path)
+        early = counters["ended_early"]
+        advice = (
+            "It ended where it began to overfit." if early else "A larger --updates extends it."
+        )
+        log.info("%s is already finished. %s", folder.path, advice)
         return
     if counters["update"]:
         log.info("Resuming at update %d of %d.", counters["update"], settings.updates)

@@ -1,11 +1,5 @@
 """The memory that a run needs, and the refusal of one that cannot have it.
 
-`admit` in job.py calls this on rank 0, after the data are read and before the folder is touched:
-
-    layout = choose_layout(resources.layout, world.size, settings.chains)
-    shape, rows = inputs.shape(settings.hidden), total_rows(inputs.data, inputs.test)
-    require_memory(shape, rows, settings, layout, launch, world.device)
-
 The counts of copies below follow the training loop; benchmarks/growth.py checks them.
 """
 
@@ -27,6 +21,7 @@ from ptt_dist.model.rbm import Shape
 from ptt_dist.parallel.launcher import Launch
 from ptt_dist.parallel.layout import Layout
 from ptt_dist.storage.reservoirs import CACHE_BYTES, SHARD_ROWS, whole_chunks
+from ptt_dist.training.minibatch import DEVICE_BYTES
 from ptt_dist.training.settings import Settings
 
 log = logging.getLogger("ptt_dist")
@@ -49,8 +44,10 @@ def guess_rungs(hidden: int) -> int:
     return max(3, round(10 * (hidden / 16) ** 0.3))
 
 
-def live_rungs(settings: Settings) -> int:
+def live_rungs(settings: Settings, sites: int) -> int:
     """The rungs that are simulated once the ladder is established."""
+    if settings.method == "pt":
+        return settings.temperature_count(sites) - 1
     if settings.method != "ptt":
         return 1
     return guess_rungs(settings.hidden) if settings.live_rungs == "all" else settings.live_rungs
@@ -96,7 +93,11 @@ def footprint(
     shape: Shape, rows: int, settings: Settings, layout: Layout, on_gpu: bool, root: bool = True
 ) -> Footprint:
     """Rank 0's memory, which is the largest; or with `root` off, that of any other rank."""
-    model, live, has_ladder = 4 * shape.size, live_rungs(settings), settings.method == "ptt"
+    model, live, has_ladder = (
+        4 * shape.size,
+        live_rungs(settings, shape.sites),
+        settings.method == "ptt",
+    )
     my_rungs, my_chains = math.ceil(live / layout.groups), -(-settings.chains // layout.shards)
     machine = 1.5 if shape.is_binary else 1.0  # Its weights in 16 bits, in two or three orders.
 
@@ -106,16 +107,20 @@ def footprint(
     if has_ladder:
         working += (my_rungs + 3) * machine  # A reservoir's build has a ladder of its own.
         kept += live + 4  # The frozen rungs, one set aside, the best, and those being settled.
+    elif settings.method in ("fpcd", "pt"):  # The fast weights and their sum; or β = 0.
+        working += 2 + machine
     directions = 8 * settings.shrink * shape.units * root
     on_device = _heap(working, model) + directions
 
     # Chains come with their fields. A swap offers each a partner; a step evaluates them twice.
     chain = shape.sites + 4 * shape.hidden + 64
-    populations = 3 + has_ladder * (my_rungs + 4 + (layout.size > 1))
+    populations = 3 + settings.swaps * (my_rungs + 4 + (layout.size > 1))
+    populations += 2 * my_rungs * (settings.method == "pt")  # Every rung is offered a swap at once.
     chains = _heap(populations, chain * my_chains) + chain * settings.batch / layout.size / 2
     gathered = settings.chains * (shape.sites + 8) * (live + 1 + has_ladder)
     gathered += settings.chains * 2000 * has_ladder  # The swaps' record over some rounds.
 
+    resident = rows * shape.sites * (rows * shape.sites <= DEVICE_BYTES)
     reservoir = 0
     if has_ladder and settings.live_rungs != "all":
         stored = whole_chunks(settings.reservoir) * (shape.sites + 1)
@@ -129,7 +134,7 @@ def footprint(
         reservoir=reservoir,
         checkpoint=min(model, 64 * MB) * root,
         preparing=max(_preparing(shape, rows, settings), 7 * model + rows * shape.sites) * root,
-        device=round(CUDA_CONTEXT_BYTES + on_device + model + chains) * on_gpu,
+        device=round(CUDA_CONTEXT_BYTES + on_device + model + chains + resident) * on_gpu,
     )
 
 
@@ -195,15 +200,18 @@ def device_limit(device: torch.device) -> Limit:
 
 
 def _remedies(
-    fits: Callable[[Settings, Layout], bool], settings: Settings, layout: Layout
+    fits: Callable[[Settings, Layout], bool], settings: Settings, layout: Layout, sites: int
 ) -> Iterator[str]:
     """The changes that are each enough alone."""
     flags = {"hidden": "--hidden", "chains": "--chains", "batch": "--batch"}
     if settings.method == "ptt" and settings.live_rungs != 2:
         flags["live_rungs"] = "live_rungs"
+    if settings.method == "pt":
+        flags["temperatures"] = "temperatures"
     for name, flag in flags.items():
-        now = live_rungs(settings) if name == "live_rungs" else getattr(settings, name)
-        values = range({"chains": 16, "live_rungs": 2}.get(name, 1), now)
+        counts_rungs = name in ("live_rungs", "temperatures")
+        now = live_rungs(settings, sites) if counts_rungs else getattr(settings, name)
+        values = range(2 if counts_rungs else 16 if name == "chains" else 1, now)
 
         def too_large(value: int, name: str = name) -> bool:
             return not fits(settings.model_copy(update={name: value}), layout)
@@ -251,7 +259,7 @@ def require_memory(
     for kind, need, room in checks:
         if (needed := need(settings, layout)) <= room.bytes:
             continue
-        remedies = list(_remedies(fits, settings, layout))
+        remedies = list(_remedies(fits, settings, layout, shape.sites))
         if ranks > 1 and fits(settings, layout, 1):
             remedies.append("start fewer ranks on each node")
         if not remedies:

@@ -31,9 +31,13 @@ def describe_data(data: WeightedRows, alphabet: Alphabet, settings: Settings) ->
 
 
 def step_scale(update: int, settings: Settings) -> float:
-    """1, then falling in a line to reach 0 just after the last update."""
+    """1, then falling over the last share of the updates. A line reaches 0 just after the last."""
     falling = settings.decay * settings.updates
-    return min(1.0, (settings.updates - update) / falling) if falling else 1.0
+    if settings.schedule == "constant" or not falling:
+        return 1.0
+    if settings.schedule == "1/t":
+        return min(1.0, max(1.0, settings.updates - falling) / (update + 1))
+    return min(1.0, (settings.updates - update) / falling)
 
 
 @dataclass(frozen=True)
@@ -57,7 +61,8 @@ class Optimiser:
             directions = data["directions"]
             self._shrinking = tensor(directions.T), tensor(directions * (1 - data["kept"]))
 
-    def _condition(self, model: Rbm, gradient: Gradient) -> None:
+    def condition(self, model: Rbm, gradient: Gradient) -> None:
+        """Centre, penalise and shrink the gradient in place."""
         weights, visible, hidden = model.shape.split(gradient.values)
         centre = self.settings.centre
         if centre:
@@ -76,9 +81,9 @@ class Optimiser:
             visible.addmv_(weights, gradient.hidden_means, alpha=-1)
             hidden.addmv_(weights.T, self.means, alpha=-1)
 
-    def step(self, model: Rbm, gradient: Gradient, rate: float, out: Tensor) -> None:
-        """Write the step to `out`, which may be the gradient's own values; those are spent."""
-        self._condition(model, gradient)
-        momentum = self.settings.momentum
-        torch.add(gradient.values, self.velocity, alpha=momentum, out=self.velocity)
-        torch.add(gradient.values, self.velocity, alpha=momentum, out=out).mul_(rate)
+    def step(self, gradient: Tensor, rate: float) -> None:
+        """Turn the conditioned gradient into the step, in place."""
+        if momentum := self.settings.momentum:
+            torch.add(gradient, self.velocity, alpha=momentum, out=self.velocity)
+            gradient.add_(self.velocity, alpha=momentum)
+        gradient.mul_(rate)

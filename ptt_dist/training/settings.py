@@ -1,6 +1,7 @@
 """Every setting of `train`. docs/settings.md lists them with the descriptions given here."""
 
 import difflib
+import math
 import os
 import re
 from collections.abc import Mapping, Set
@@ -21,8 +22,8 @@ Model = TypeVar("Model", bound=BaseModel)
 class Settings(ReadOptions):
     """What decides the result. A resume keeps all of it; only `updates` may grow."""
 
-    method: Literal["ptt", "pcd"] = Field(
-        default="ptt", description="How negative samples are drawn"
+    method: Literal["ptt", "pcd", "cd", "fpcd", "pt"] = Field(
+        default="ptt", description="How negative samples are drawn; `pt` is temperature tempering"
     )
     hidden: int = Field(default=100, ge=1, le=65_536, description="Hidden units")
     updates: int = Field(default=2000, ge=1, description="Gradient updates")
@@ -71,7 +72,7 @@ class Settings(ReadOptions):
     sweeps: int | None = Field(
         default=None,
         ge=1,
-        description="Gibbs sweeps per round, 1 by default; per update for PCD, 10",
+        description="Gibbs sweeps per round, 1 by default; per update without a ladder, 10",
     )
     momentum: float = Field(default=0.9, ge=0, lt=1, description="Nesterov's momentum")
     centre: bool = Field(default=True, description="Centre the gradient on the data's means")
@@ -81,11 +82,14 @@ class Settings(ReadOptions):
     step_cap: float = Field(
         default=0.2, ge=0, description="Largest deviation of an update's energy change; 0 is off"
     )
+    schedule: Literal["linear", "1/t", "constant"] = Field(
+        default="linear", description="How the step falls: in a line to 0, as 1/t, or not at all"
+    )
     decay: float = Field(
         default=0.3,
         ge=0,
         le=1,
-        description="Last share of the updates, where the step falls; 0 is off",
+        description="Last share of the updates, over which the step falls",
     )
     target_acceptance: float = Field(
         default=0.25, gt=0.1, lt=0.5, description="Swap acceptance at which a rung is frozen"
@@ -109,6 +113,28 @@ class Settings(ReadOptions):
         default=2, description="Rungs simulated above the reservoir; `all` needs no reservoir"
     )
     max_rewinds: int = Field(default=6, ge=0, description="Halvings of the step before giving up")
+    temperatures: int | None = Field(
+        default=None, ge=2, le=1024, description="Of `pt`, with β = 0 and 1; by default 2√columns"
+    )
+    betas: Literal["auto", "even"] = Field(
+        default="auto",
+        description="Of `pt`: moved until all links swap equally often, or evenly spaced",
+    )
+    fast_lr: float | None = Field(
+        default=None,
+        gt=0,
+        le=1e6,
+        description="Of `fpcd`: the fast weights' constant rate; `lr` by default",
+    )
+    fast_decay: float = Field(
+        default=0.05,
+        gt=0,
+        le=1,
+        description="Of `fpcd`: the share of the fast weights lost in each update",
+    )
+    overfit: Literal["warn", "stop"] = Field(
+        default="warn", description="What PTT does once the held-out likelihood is falling"
+    )
     log_every: int = Field(
         default=25, ge=1, description="Updates between estimates of the likelihood"
     )
@@ -131,9 +157,17 @@ class Settings(ReadOptions):
             raise ValueError("the trained model and one frozen rung, so 2, must be live")
         return value
 
+    @property
+    def swaps(self) -> bool:
+        return self.method in ("ptt", "pt")
+
+    def temperature_count(self, sites: int) -> int:
+        """The spread of the energy grows as √sites, and so must the rungs that bridge it."""
+        return self.temperatures or min(1024, round(2 * math.sqrt(sites)))
+
     def completed(self, binary: bool) -> "Settings":
-        """With the defaults that depend on the data or the method filled in."""
-        defaults = {"l2": 0.0 if binary else 0.001, "sweeps": 1 if self.method == "ptt" else 10}
+        """With the defaults that depend on the kind of data or the method filled in."""
+        defaults = {"l2": 0.0 if binary else 0.001, "sweeps": 1 if self.swaps else 10}
         return self.model_copy(
             update={k: v for k, v in defaults.items() if getattr(self, k) is None}
         )

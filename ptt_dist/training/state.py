@@ -46,13 +46,22 @@ class Counters:
     sound_rungs: int = 0  # Since the step last changed.
     seconds: float = 0.0  # Over all attempts.
     finished: bool = False
+    overfitting: int = 0  # Scores in a row that showed it.
+    ended_early: bool = False  # By `overfit = "stop"`.
+
+    def complete(self, updates: int) -> bool:
+        """Whether a run that is set to `updates` has nothing left to do."""
+        return self.finished and (self.update == updates or self.ended_early)
+
+
+def reservoir_key(settings: Settings) -> int:
+    return derive(settings.seed, Branch.RESERVOIR)
 
 
 def build_plan(settings: Settings, data: NDArray[np.uint8]) -> BuildPlan:
-    key = derive(settings.seed, Branch.RESERVOIR)
     landmarks = landmark_rows(data, settings.jumps) if settings.jumps else None
     moves = settings.anchors, settings.flips, landmarks
-    return BuildPlan(settings.reservoir, settings.chains, key, *moves)
+    return BuildPlan(settings.reservoir, settings.chains, reservoir_key(settings), *moves)
 
 
 def initial_model(folder: RunFolder, seed: int) -> Rbm:

@@ -35,8 +35,8 @@ from ptt_dist.data.clusters import find_clusters
 from ptt_dist.data.summary import sample_rows
 from ptt_dist.data.table import fingerprint
 from ptt_dist.data.weighted import WeightedRows
+from ptt_dist.sampling.chains import Trace
 from ptt_dist.sampling.equilibrium import REFRESH_SWEEPS, Unsound
-from ptt_dist.sampling.ladder import Trace
 from ptt_dist.sampling.team import Team
 from ptt_dist.sampling.travel import replay
 from ptt_dist.sampling.verdict import Shares

@@ -55,7 +55,7 @@ class Load:
     @classmethod
     def of(cls, shape: Shape, settings: Settings, layout: Layout, live_rungs: float) -> "Load":
         assert settings.sweeps
-        rounds = settings.rounds if settings.method == "ptt" else 0
+        rounds = settings.rounds if settings.swaps else 0
         sweeps = max(rounds, 1) * settings.sweeps * live_rungs * settings.chains
         return cls(shape, layout, settings.chains, settings.batch, rounds, live_rungs, sweeps)
 

@@ -127,7 +127,7 @@ def _build_seconds(model: CostModel, load: Load, settings: Settings) -> float:
 def _disk(shape: Shape, rows: int, settings: Settings, rungs: int) -> int:
     """Before compression, at the moment of a save and a build."""
     model, chains = 4 * shape.size, settings.chains * (shape.sites + 8)
-    frozen = memory.live_rungs(settings) if rungs else 0
+    frozen = memory.live_rungs(settings, shape.sites) if rungs else 0
     checkpoint = (2 + bool(rungs)) * model + chains + frozen * (model + chains)
     reservoirs = 3 * whole_chunks(settings.reservoir) * (shape.sites + 1) if rungs else 0
     data = rows * shape.sites + 4 * settings.shrink * shape.units
@@ -221,7 +221,7 @@ def plan(
         kernels = choose_kernels(device, threads, resources.kernels)
         size = _calibration_size(shape, chosen, layout, device.type)
         model = _calibrate(Team(World(device=device), Layout(1, 1), kernels), table, chosen, size)
-    load = Load.of(shape, chosen, layout, memory.live_rungs(chosen))
+    load = Load.of(shape, chosen, layout, memory.live_rungs(chosen, shape.sites))
     parts, left = model.predict(load), chosen.updates - done
     rungs = memory.guess_rungs(chosen.hidden) if chosen.method == "ptt" else 0
     build = _build_seconds(model, load, chosen) if rungs else 0.0

@@ -116,8 +116,7 @@ class Study(BaseModel):
 
     def _layouts(self, ranks: int) -> list[Layout]:
         """Those that leave no rank idle: a group needs a rung, and the last may hold the source."""
-        has_ladder = self.settings.method == "ptt"
-        most = live_rungs(self.settings) + has_ladder
+        most = live_rungs(self.settings, self.base.columns) + self.settings.swaps
         return [
             layout
             for layout in possible_layouts(ranks, self.settings.chains)

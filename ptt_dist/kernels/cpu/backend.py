@@ -1,5 +1,6 @@
 """The CPU backend's Python side: memory, threads and the choice of arithmetic."""
 
+import copy
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -42,6 +43,8 @@ def _depth(terms: int, word: Any) -> int:
 def _empty(dtype: Any, *shape: int) -> NDArray[Any]:
     """Aligned to cache lines, and from NumPy, which asks for huge pages where torch does not."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
+    if size < 1 << 16:  # Finding the address takes longer than alignment saves.
+        return np.empty(shape, dtype)
     raw = np.empty(size + 64, np.uint8)
     start = -raw.ctypes.data % 64
     return raw[start : start + size].view(dtype).reshape(shape)
@@ -107,6 +110,11 @@ class CpuKernels(Kernels):
         draws.fill_uniform(key, first, out)
         return torch.from_numpy(out)
 
+    def unit_uniforms(self, key: int, chains: range, units: int) -> Tensor:
+        bits = np.empty((len(chains), units), np.int32)
+        draws.fill_unit_uniforms(key, chains.start, chains.step, bits)
+        return torch.from_numpy(bits.view(np.float32))
+
     def copy_rows(self, mask: Tensor, sources: Sequence[Tensor], targets: Sequence[Tensor]) -> None:
         chosen = mask.numpy()
         for pair in zip(sources, targets, strict=True):
@@ -116,6 +124,9 @@ class CpuKernels(Kernels):
     def share(self, task: Callable[[int, slice], None], count: int, grain: int, work: int) -> None:
         """Call `task(thread, part)` on parts of `count` things, cut at multiples of `grain`."""
         threads = max(1, min(self.threads, work // WORK_PER_THREAD))
+        if threads == 1 and count:
+            task(0, slice(0, count))
+            return
         size = max(1, -(-count // (threads * grain))) * grain
         parts = [slice(start, min(start + size, count)) for start in range(0, count, size)]
         others = [self._pool.submit(task, *numbered) for numbered in list(enumerate(parts))[1:]]
@@ -197,6 +208,20 @@ class CpuMachine(Machine):
 
         self.kernels.share(task, sites, LANES, 32 * integers.size)
         return packed
+
+    def tempered(self, beta: float) -> Machine:
+        machine, tables, factor = copy.copy(self), self.tables, np.float32(beta)
+        hidden_bias = tables.hidden_bias.copy()
+        hidden_bias[: self.shape[2]] *= factor
+        machine.to_visible, machine.tables = (
+            self.to_visible,
+            tables._replace(
+                step=float(np.float32(tables.step) * factor),
+                visible_bias=tables.visible_bias * factor,
+                hidden_bias=hidden_bias,
+            ),
+        )
+        return machine
 
     def evaluate(self, states: Tensor) -> tuple[Tensor, Tensor]:
         fields = torch.from_numpy(_empty(np.int32, len(states), self.width))

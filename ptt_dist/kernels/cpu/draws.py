@@ -24,6 +24,7 @@ from ptt_dist.kernels.cpu.simd import (
     maximum,
     reinterpret,
     store,
+    store_first,
     to_floats,
     zero_ints,
 )
@@ -56,6 +57,17 @@ def uniforms(chain_key: int, first_unit: int) -> Any:
     x = (x ^ (x >> 16)) * UNIT_MIX_1
     x = (x ^ (x >> 15) ^ (chain_key >> 32)) * UNIT_MIX_2
     return reinterpret((x >> 9) | 0x3F800000) - (1.0 - 2.0**-24)
+
+
+@kernel
+def fill_unit_uniforms(key: int, first: int, stride: int, out: Any) -> None:
+    units = out.shape[1]
+    for row in range(len(out)):
+        chain_key = derive(key, first + row * stride)
+        for unit in range(0, units, LANES):
+            store_first(
+                out, row * units + unit, reinterpret(uniforms(chain_key, unit)), units - unit
+            )
 
 
 @inlined

@@ -4,6 +4,7 @@ import triton
 import triton.language as tl
 
 from ptt_dist.kernels import counters
+from ptt_dist.kernels.gpu.product import tile
 
 KEY_STEP = tl.constexpr(counters.KEY_STEP)
 KEY_MIX_1 = tl.constexpr(counters.KEY_MIX_1)
@@ -22,6 +23,16 @@ def chain_keys(key: tl.tensor, chain: tl.tensor) -> tl.tensor:
     x = (x ^ (x >> 30)) * KEY_MIX_1
     x = (x ^ (x >> 27)) * KEY_MIX_2
     return x ^ (x >> 31)
+
+
+@triton.jit
+def chain_uniforms(key: tl.tensor, chain: tl.tensor) -> tl.tensor:
+    return ((chain_keys(key, chain) >> 12).to(tl.float64) + 0.5) * 2.0**-52
+
+
+@triton.jit
+def softplus(x: tl.tensor) -> tl.tensor:
+    return tl.where(x > 0, x, 0.0) + tl.log(1 + tl.exp(-tl.abs(x)))
 
 
 @triton.jit
@@ -56,5 +67,20 @@ def fill_uniform(
     out: tl.tensor, key: tl.int64, first: tl.int64, chains: tl.int64, BLOCK: tl.constexpr
 ) -> None:
     row = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
-    top = (chain_keys(key, first + row) >> 12).to(tl.float64)
-    tl.store(out + row, (top + 0.5) * 2.0**-52, row < chains)
+    tl.store(out + row, chain_uniforms(key, first + row), row < chains)
+
+
+@triton.jit(do_not_specialize=[*COUNTERS, "stride", "units"])
+def fill_unit_uniforms(
+    out: tl.tensor,
+    key: tl.int64,
+    first: tl.int64,
+    stride: tl.int64,
+    chains: tl.int64,
+    units: tl.int32,
+    BLOCK: tl.constexpr,
+) -> None:
+    row, unit = tile(units, BLOCK, BLOCK)
+    inside = (row < chains)[:, None] & (unit < units)[None, :]
+    numbers = unit_uniforms(key, first + row * stride, unit)
+    tl.store(out + row[:, None] * units + unit[None, :], numbers, inside)

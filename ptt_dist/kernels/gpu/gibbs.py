@@ -7,7 +7,7 @@ weights, so their bits count for nothing. `weights.py` describes the tables.
 import triton
 import triton.language as tl
 
-from ptt_dist.kernels.gpu.draws import COUNTERS, means, pick_letters, unit_uniforms
+from ptt_dist.kernels.gpu.draws import COUNTERS, means, pick_letters, softplus, unit_uniforms
 from ptt_dist.kernels.gpu.product import accumulate, tile
 
 
@@ -78,6 +78,38 @@ def visible_to_hidden(
         tl.store(fields + place, total, live)
 
 
+@triton.jit
+def visible_logits(
+    bits: tl.tensor,
+    to_visible: tl.tensor,
+    step: tl.tensor,
+    visible_bias: tl.tensor,
+    chains: tl.tensor,
+    sites: tl.tensor,
+    letters: tl.tensor,
+    width: tl.tensor,
+    CHAINS: tl.constexpr,
+    SITES: tl.constexpr,
+    SLOTS: tl.constexpr,
+    DEPTH: tl.constexpr,
+) -> tuple:
+    """This program's rows, sites, visible units and logits. A site takes SLOTS columns."""
+    row, site = tile(sites, CHAINS, SITES)
+    column = tl.arange(0, SITES * SLOTS)
+    column_site = tl.program_id(0) % ((sites + SITES - 1) // SITES) * SITES + column // SLOTS
+    # Padding repeats the last real column or chain, so the loop's loads need no masks.
+    unit = tl.minimum(column_site, sites - 1).to(tl.int64) * letters
+    unit += tl.minimum(column % SLOTS, letters - 1)
+    left = bits + tl.minimum(row, chains - 1)[:, None] * width + tl.arange(0, DEPTH)[None, :]
+    entries = to_visible + unit[None, :] * 2 * width + tl.arange(0, DEPTH)[:, None]
+    high = tl.zeros((CHAINS, SITES * SLOTS), tl.int32)
+    low = tl.zeros((CHAINS, SITES * SLOTS), tl.int32)
+    for start in range(0, width, DEPTH):
+        high, low = accumulate(tl.load(left + start), entries + start, width, high, low)
+    bias = tl.where(column % SLOTS < letters, tl.load(visible_bias + unit), float("-inf"))
+    return row, site, unit, (high * 256 + low).to(tl.float32) * tl.load(step) + bias[None, :]
+
+
 @triton.jit(do_not_specialize=[*COUNTERS, "states", "sites", "letters"])
 def hidden_to_visible(
     bits: tl.tensor,
@@ -96,30 +128,36 @@ def hidden_to_visible(
     SLOTS: tl.constexpr,
     DEPTH: tl.constexpr,
 ) -> None:
-    """Draw `states`. A site takes SLOTS columns of the product: its letters, then padding."""
-    row, site = tile(sites, CHAINS, SITES)
-    column = tl.arange(0, SITES * SLOTS)
-    column_site = tl.program_id(0) % ((sites + SITES - 1) // SITES) * SITES + column // SLOTS
-    # Padding repeats the last real column or chain, so the loop's loads need no masks.
-    unit = tl.minimum(column_site, sites - 1).to(tl.int64) * letters
-    unit += tl.minimum(column % SLOTS, letters - 1)
-    left = bits + tl.minimum(row, chains - 1)[:, None] * width + tl.arange(0, DEPTH)[None, :]
-    entries = to_visible + unit[None, :] * 2 * width + tl.arange(0, DEPTH)[:, None]
-    high = tl.zeros((CHAINS, SITES * SLOTS), tl.int32)
-    low = tl.zeros((CHAINS, SITES * SLOTS), tl.int32)
-    for start in range(0, width, DEPTH):
-        high, low = accumulate(tl.load(left + start), entries + start, width, high, low)
-    total, bias = high * 256 + low, tl.load(visible_bias + unit)
+    row, site, _, logits = visible_logits(
+        bits, to_visible, step, visible_bias, chains, sites, letters, width,
+        CHAINS, SITES, SLOTS, DEPTH,
+    )  # fmt: skip
     uniform = unit_uniforms(key, first + row, site)
     if SLOTS == 1:
-        drawn = uniform < means(total, tl.load(step), bias)
+        drawn = uniform < 1 / (1 + tl.exp(-logits))
     else:
-        bias = tl.where(column % SLOTS < letters, bias, float("-inf"))
-        logits = total.to(tl.float32) * tl.load(step) + bias[None, :]
         letter = pick_letters(tl.reshape(logits, (CHAINS, SITES, SLOTS)), uniform)
         drawn = tl.minimum(letter, letters - 1)  # Even NaN logits must give a real letter.
     inside = (row < chains)[:, None] & (site < sites)[None, :]
     tl.store(states + row[:, None] * sites + site[None, :], drawn.to(tl.uint8), inside)
+
+
+@triton.jit
+def hidden_term(
+    fields: tl.tensor,
+    step: tl.tensor,
+    hidden_bias: tl.tensor,
+    hidden: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> tl.tensor:
+    """Σ softplus over the hidden units of one chain, in float64."""
+    total = tl.zeros((BLOCK,), tl.float64)
+    for start in range(0, hidden, BLOCK):
+        unit = start + tl.arange(0, BLOCK)
+        field = tl.load(fields + unit, unit < hidden, 0).to(tl.float64)
+        bias = tl.load(hidden_bias + unit, unit < hidden, 0.0).to(tl.float64)
+        total += tl.where(unit < hidden, softplus(field * tl.load(step).to(tl.float64) + bias), 0.0)
+    return tl.sum(total, 0)
 
 
 @triton.jit(do_not_specialize=["states", "fields", "sites", "letters", "hidden"])
@@ -149,11 +187,5 @@ def energy(
             inside = (site < sites) & (value < letters)
             term = tl.load(visible_bias + site.to(tl.int64) * letters + value, inside, 0.0)
         total += term.to(tl.float64)
-    for start in range(0, hidden, BLOCK):
-        unit = start + tl.arange(0, BLOCK)
-        field = tl.load(fields + row * width + unit, unit < hidden, 0).to(tl.float64)
-        bias = tl.load(hidden_bias + unit, unit < hidden, 0.0).to(tl.float64)
-        logit = field * tl.load(step).to(tl.float64) + bias
-        softplus = tl.where(logit > 0, logit, 0.0) + tl.log(1 + tl.exp(-tl.abs(logit)))
-        total += tl.where(unit < hidden, softplus, 0.0)
-    tl.store(out + row, -tl.sum(total, 0))
+    hidden_part = hidden_term(fields + row * width, step, hidden_bias, hidden, BLOCK)
+    tl.store(out + row, -tl.sum(total, 0) - hidden_part)

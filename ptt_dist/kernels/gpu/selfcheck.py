@@ -5,7 +5,8 @@ import logging
 import torch
 from torch import Tensor
 
-from ptt_dist.kernels.interface import Kernels
+from ptt_dist.kernels.counters import unit_uniforms
+from ptt_dist.kernels.interface import Kernels, Mixture
 from ptt_dist.kernels.reference import ReferenceKernels
 
 # Several tiles along each axis and a ragged last one. 21 letters compile the proteins' binaries.
@@ -51,6 +52,19 @@ def compare_machine(kernels: Kernels, shape: tuple[int, ...], chains: int) -> No
     oracle.add_statistics(start, true_fields, -1, true_sums)
     _require(((sums.cpu().long() - true_sums).abs() <= chains).all(), "gradient statistics")
 
+    # Components that weigh about as much as the model itself.
+    means, true_energy = (parameters[2] + torch.arange(3)[:, None]).sigmoid(), energy.cpu()
+    log_weights = torch.nn.functional.softplus(parameters[2]).sum() + torch.arange(3).double()
+    parts = (means * 256).round().double() / 256, log_weights
+    mixed = machine.mixed_energy(fields, energy, Mixture(0.5, *(part.to(device) for part in parts)))
+    true_mixed = oracle.mixed_energy(true_fields, true_energy, Mixture(0.5, *parts))
+    _require(((mixed.cpu() - true_mixed).abs() <= ENERGY_TOLERANCE).all(), "mixed energies")
+
+    machine.offer_flip(fields, hidden - 1, KEY, FIRST)
+    oracle.offer_flip(true_fields, hidden - 1, KEY, FIRST)
+    strays = (fields.cpu()[:, :hidden] != true_fields).any(1).sum()
+    _require(strays <= STRAY_CHAINS * chains, "flips")
+
     energy = machine.sweep(states, fields, KEY, FIRST, 2)
     oracle.sweep(start, true_fields, KEY, FIRST, 2)
     _require((states.cpu() != start).any(1).sum() <= STRAY_CHAINS * chains, "draws")
@@ -62,6 +76,9 @@ def compare_swap(kernels: Kernels) -> None:
     uniform = kernels.uniform(KEY, FIRST, CHAINS)
     expected = ReferenceKernels(torch.device("cpu")).uniform(KEY, FIRST, CHAINS)
     _require(torch.equal(uniform.cpu(), expected), "random numbers")
+    chains = range(FIRST, FIRST + CHAINS, 3)
+    numbers = kernels.unit_uniforms(KEY, chains, 70).cpu()
+    _require(torch.equal(numbers, unit_uniforms(KEY, chains, 70)), "random numbers")
     table = uniform[:, None] * torch.arange(255, device=kernels.device)
     sources = [table.to(torch.uint8), table.int(), uniform]
     copies, true_copies = ([torch.ones_like(tensor) for tensor in sources] for _ in range(2))

@@ -1,18 +1,22 @@
-"""A method supplies the negative samples to the one loop. This one, PCD, is also the interface."""
+"""Persistent contrastive divergence (PCD, or SML), which is also every method's interface."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
 from ptt_dist.kernels.counters import derive
+from ptt_dist.kernels.interface import Machine
 from ptt_dist.model.rbm import Rbm
+from ptt_dist.sampling.chains import Chains, Population
 from ptt_dist.sampling.estimate import Estimate
-from ptt_dist.sampling.ladder import Ladder, Population
+from ptt_dist.sampling.ladder import Ladder
 from ptt_dist.sampling.trajectory import Trajectory
 from ptt_dist.storage.records import Record, write_record
 from ptt_dist.training.keys import Branch
+from ptt_dist.training.minibatch import Minibatches
 from ptt_dist.training.settings import Settings
 
 SNAPSHOT_UPDATES = frozenset(round(200 * 1.5**power) for power in range(60))
@@ -25,11 +29,17 @@ class PersistentChains:
     mixing: Record | None = None  # How the ladder moved while the final log Z was measured.
 
     def __init__(
-        self, settings: Settings, trajectory: Trajectory, model: Rbm, saved: Record
+        self,
+        settings: Settings,
+        trajectory: Trajectory,
+        batches: Minibatches,
+        model: Rbm,
+        saved: Record,
     ) -> None:
         """`saved` is what `record` returned, or empty at the start."""
         assert settings.sweeps
         self.settings, self.trajectory, self.sweeps = settings, trajectory, settings.sweeps
+        self.batches, self.rounds = batches, settings.rounds if settings.swaps else 1
         self.key = derive(settings.seed, Branch.LADDER)
         self.ladder = self._restore(model, saved)
 
@@ -55,21 +65,47 @@ class PersistentChains:
         """Slow work between updates, which may be stopped and begun again. Returns its metrics."""
         return None
 
-    def advance(self) -> int:
-        """Bring the chains up to date with the model. Returns the number of swap rounds."""
-        self.ladder.advance(self.sweeps)
-        return 1
+    @property
+    def batch_key(self) -> int:
+        """Of the minibatch of the update that is about to begin."""
+        return derive(self.settings.seed, Branch.BATCH, self.ladder.clock + self.rounds)
 
-    def react(self, acceptances: Sequence[float], update: int) -> None:
-        """See each link's acceptance in this update, while the top is still the old model."""
+    def advance(self, swaps: Tensor) -> None:
+        """Bring the chains up to date with the model, and count each link's swaps in `swaps`."""
+        for _ in range(self.rounds):
+            self.ladder.advance(self.sweeps)
+            self.ladder.count_swaps(swaps)
+
+    def work_ahead(self) -> None:
+        """Do some of the next update's work, while messages are under way."""
+
+    def learn(self, gradient: Tensor) -> None:
+        """See the conditioned gradient, on rank 0."""
+
+    def energies(self, machine: Machine) -> list[Tensor]:
+        """Of this rank's top chains under `machine`, the trained model's."""
+        return [chains.energy for _, chains in self.ladder.top_chains()]
+
+    def react(self, model: Rbm, acceptances: Sequence[float], update: int) -> None:
+        """See each link's acceptance in this update, before `model` takes its step."""
         if update in SNAPSHOT_UPDATES:  # For a ladder after the fact.
-            path, model = self.trajectory.folder.snapshot(update), self.ladder.models[-1]
+            path = self.trajectory.folder.snapshot(update)
             self.trajectory.team.world.on_root(lambda: write_record(path, model.rounded().arrays()))
+
+    def follow(self, model: Rbm, machine: Machine, top: list[Chains]) -> None:
+        """Go on with the new model. `top` is `ladder.top_under(machine)`."""
+        self.ladder.replace_top(model, machine, top)
+
+    @property
+    def figures(self) -> Record:
+        """What the method adds to a score in the metrics."""
+        return {}
 
     @property
     def work(self) -> int:
         """Sweeps of one chain per update."""
-        return self.sweeps * self.settings.chains
+        per_round = (self.sweeps + self.ladder.flips) * len(self.ladder.simulated)
+        return self.rounds * per_round * self.settings.chains
 
     def restart(self, model: Rbm) -> None:
         """After a rewind: go on with `model`, and new chains from the trajectory's reservoir."""

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from ptt_dist.kernels.counters import derive
 from ptt_dist.model.rbm import Rbm
+from ptt_dist.sampling.chains import Population
 from ptt_dist.sampling.equilibrium import (
     glance_at_links,
     measure_links,
@@ -15,12 +16,12 @@ from ptt_dist.sampling.equilibrium import (
     thermalise,
 )
 from ptt_dist.sampling.estimate import Estimate
-from ptt_dist.sampling.ladder import Ladder, Population
+from ptt_dist.sampling.ladder import Ladder
 from ptt_dist.sampling.travel import round_trips
 from ptt_dist.storage.records import Record
-from ptt_dist.training.freezing import Phase, next_phase
 from ptt_dist.training.keys import Branch
-from ptt_dist.training.methods import PersistentChains
+from ptt_dist.training.methods.freezing import Phase, next_phase
+from ptt_dist.training.methods.persistent import PersistentChains
 
 TRAVEL_ROUNDS = 32  # Over which round trips are counted.
 
@@ -79,7 +80,7 @@ class TrajectoryTempering(PersistentChains):
             replace(rung, chains=ladder.population(level))
             for level, rung in enumerate(self.live, 1)
         ]
-        return ladder.models[-1], ladder.population(ladder.top)
+        return ladder.model, ladder.population(ladder.top)
 
     def record(self) -> Record:
         _, top = self._gather()
@@ -94,11 +95,6 @@ class TrajectoryTempering(PersistentChains):
     @property
     def rungs(self) -> int:
         return len(self.trajectory.serials) + len(self.live) + 1
-
-    @property
-    def work(self) -> int:
-        per_round = (self.sweeps + self.settings.flips) * len(self.ladder.simulated)
-        return self.settings.rounds * per_round * self.settings.chains
 
     def settle(self, data: NDArray[np.uint8]) -> Record | None:
         """With a rung too many, the lowest live one becomes the reservoir."""
@@ -118,17 +114,15 @@ class TrajectoryTempering(PersistentChains):
             "sweeps": build.sweeps,
         }
 
-    def advance(self) -> int:
-        for _ in range(self.settings.rounds):
-            self.ladder.advance(self.sweeps)
-        return self.settings.rounds
+    def work_ahead(self) -> None:
+        self.ladder.sweep_ahead(self.sweeps)
 
-    def react(self, acceptances: Sequence[float], update: int) -> None:
-        require_overlap(min(acceptances), self.settings.rounds * self.settings.chains)
+    def react(self, model: Rbm, acceptances: Sequence[float], update: int) -> None:
+        require_overlap(min(acceptances), self.rounds * self.settings.chains)
         phase, actions = next_phase(self.phase, acceptances[-1], self.settings.target_acceptance)
         if not actions:
             return
-        model, top = self._gather()
+        _, top = self._gather()
         now = Frozen(model.rounded().to("cpu"), top, update, self.ladder.clock)
         for action in actions:
             if action == "save_temporary":
