@@ -5,6 +5,7 @@ Visible states are uint8, (chains, sites). Weights are (sites, hidden) for binar
 int32, the same in any order of summation and for any split of the chains.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -26,10 +27,15 @@ def largest_integer(weights: Tensor) -> int:
     return min(WEIGHT_LIMIT, ((1 << 31) - 1) // max(weights.shape[0], weights.shape[-1]))
 
 
-def rounding_step(weights: Tensor) -> Tensor:
-    """The power of two whose 16-bit multiples cover `weights`, as a scalar on their device."""
-    low, high = torch.aminmax(weights)
+def step_for(peak: float, limit: int) -> float:
+    """The power of two whose multiples, up to `limit`, cover weights as large as `peak`."""
     # The quarter keeps rounded weights on their step when they are rounded again.
+    return 2.0 ** max(math.frexp(peak / (limit + 0.25))[1], -20)
+
+
+def rounding_step(weights: Tensor) -> Tensor:
+    """`step_for` as a scalar on the weights' device, which the host need not wait for."""
+    low, high = torch.aminmax(weights)
     ratio = torch.maximum(-low, high).double() / (largest_integer(weights) + 0.25)
     exponent = torch.frexp(ratio).exponent.clamp(min=-20)
     return ((exponent + 127) << 23).view(torch.float32)

@@ -39,7 +39,9 @@ class Shape:
 
     def split(self, values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Views of a flat vector as W (units, hidden), a (units,) and b (hidden,)."""
-        pairs, visible, hidden = values.split([self.units * self.hidden, self.units, self.hidden])
+        pairs, visible, hidden = values.split_with_sizes(
+            [self.units * self.hidden, self.units, self.hidden]
+        )
         return pairs.view(self.units, self.hidden), visible, hidden
 
 
@@ -107,5 +109,10 @@ class Rbm:
         return (torch.cat(inputs) + hidden_bias).sigmoid_()
 
     def prepare(self, kernels: Kernels) -> Machine:
-        model = self.to(kernels.device)
-        return kernels.prepare(model.weights, model.visible_bias, model.hidden_bias)
+        weights, visible, hidden = self.shape.split(self.values.to(kernels.device))
+        if not self.shape.is_binary:
+            weights, visible = (
+                weights.view(*self.shape.visible, -1),
+                visible.view(self.shape.visible),
+            )
+        return kernels.prepare(weights, visible, hidden)

@@ -107,7 +107,7 @@ class Ladder:
     def _sweep(self, machine: Machine, chains: Chains, key: int, span: slice, sweeps: int) -> None:
         with self.team.world.meter.section("sweeps"):
             chains.energy = machine.sweep(chains.states, chains.fields, key, span.start, sweeps)
-        self.team.world.meter.counts["chain_sweeps"] += sweeps * len(chains.states)
+        self.team.world.meter.counts["chain_sweeps"] += sweeps * (span.stop - span.start)
 
     def _sweep_rung(self, place: Place, chains: Chains, sweeps: int) -> Chains:
         level, span = place[0], self._span(place[1])
@@ -214,7 +214,7 @@ class Ladder:
             lower, upper = (gaps[1], gaps[0]) if is_upper else (-gaps[0], -gaps[1])
             key = derive(self.key, _SWAP, self.clock, link)
             mask = masks[place] = swap_mask(
-                lower, upper, kernels.uniform(key, span.start, len(lower))
+                lower, upper, kernels.uniform(key, span.start, lower.shape[0])
             )
             if is_upper and log is not None:
                 log[link, :, span] = torch.stack([lower, upper, other.tags, mine.tags, mask])

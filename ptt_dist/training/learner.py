@@ -56,7 +56,7 @@ class Learner:
         """`scale` multiplies the rate and the cap. Rank 0's `save_due` reaches all ranks."""
         settings, world, ladder = self.settings, self.team.world, method.ladder
         message = self.team.zeros(settings.chains + ladder.links + 2)
-        changes, swaps, _ = message.split([settings.chains, ladder.links, 2])
+        changes, swaps, _ = message.split_with_sizes([settings.chains, ladder.links, 2])
         key = method.batch_key
         method.advance(swaps)
         self._find_step(method, key, settings.lr * scale)

@@ -30,8 +30,9 @@ def pack_transposed(words: Any, letters: int, packed: Any) -> None:
 
 @kernel
 def copy_rows(mask: Any, source: Any, target: Any) -> None:
+    from_rows, to_rows = source.reshape(len(mask), -1), target.reshape(len(mask), -1)
     for row in range(len(mask)):
         if mask[row]:
-            from_row, to_row = source[row], target[row]
+            from_row, to_row = from_rows[row], to_rows[row]
             for column in range(len(to_row)):
                 to_row[column] = from_row[column]

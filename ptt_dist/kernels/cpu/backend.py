@@ -23,7 +23,8 @@ from ptt_dist.kernels.interface import (
     Kernels,
     Machine,
     Mixture,
-    rounding_step,
+    largest_integer,
+    step_for,
 )
 
 WORDS = {"int16": np.int32, "float32": np.float32}
@@ -117,9 +118,8 @@ class CpuKernels(Kernels):
 
     def copy_rows(self, mask: Tensor, sources: Sequence[Tensor], targets: Sequence[Tensor]) -> None:
         chosen = mask.numpy()
-        for pair in zip(sources, targets, strict=True):
-            rows = (tensor.numpy().reshape(len(chosen), -1).view(np.uint8) for tensor in pair)
-            arrays.copy_rows(chosen, *rows)
+        for source, target in zip(sources, targets, strict=True):
+            arrays.copy_rows(chosen, source.numpy(), target.numpy())
 
     def share(self, task: Callable[[int, slice], None], count: int, grain: int, work: int) -> None:
         """Call `task(thread, part)` on parts of `count` things, cut at multiples of `grain`."""
@@ -164,8 +164,8 @@ class CpuMachine(Machine):
         letters = weights.shape[1] if weights.ndim == 3 else 1
         self.shape, self.width = (sites, letters, hidden), _vectors(hidden) * LANES
         self.row_work = sites * letters * (hidden + 64)  # A draw costs about 64 multiplications.
-        step = float(rounding_step(weights))
         matrix = weights.contiguous().numpy().reshape(-1, hidden)
+        step = step_for(max(-float(matrix.min()), float(matrix.max())), largest_integer(weights))
         # Rows that are summed span an odd number of cache lines, so that they use all its sets.
         stride = self.width if letters == 1 or self.width < 64 else (-(-self.width // 32) | 1) * 32
         integers = _empty(np.int16, len(matrix), stride)
@@ -224,8 +224,8 @@ class CpuMachine(Machine):
         return machine
 
     def evaluate(self, states: Tensor) -> tuple[Tensor, Tensor]:
-        fields = torch.from_numpy(_empty(np.int32, len(states), self.width))
-        rows, out, energy = states.contiguous().numpy(), fields.numpy(), np.empty(len(states))
+        rows = np.ascontiguousarray(states.numpy())
+        out, energy = _empty(np.int32, len(rows), self.width), np.empty(len(rows))
 
         def task(thread: int, part: slice) -> None:
             work = self.kernels.scratch(thread, *self.shape)
@@ -233,7 +233,7 @@ class CpuMachine(Machine):
 
         sites, _, hidden = self.shape
         self.kernels.share(task, len(rows), TILE_ROWS, len(rows) * sites * hidden)
-        return fields, torch.from_numpy(energy)
+        return torch.from_numpy(out), torch.from_numpy(energy)
 
     def offer_flip(self, fields: Tensor, unit: int, key: int, first: int) -> None:
         column = self._by_vector(self.tables.integers[:, unit] * self.tables.step).ravel()
@@ -259,7 +259,7 @@ class CpuMachine(Machine):
         return mixed
 
     def sweep(self, states: Tensor, fields: Tensor, key: int, first: int, count: int) -> Tensor:
-        rows, out, energy = states.numpy(), fields.numpy(), np.empty(len(states))
+        rows, out, energy = states.numpy(), fields.numpy(), np.empty(states.shape[0])
         model = self.tables, self.to_visible
 
         def task(thread: int, part: slice) -> None:
@@ -272,9 +272,10 @@ class CpuMachine(Machine):
 
     def add_statistics(self, states: Tensor, fields: Tensor, sign: int, sums: Tensor) -> None:
         sites, letters, hidden = self.shape
-        pairs, counts, hidden_sums = np.split(sums.numpy(), [sites * letters * hidden, -hidden])
+        flat, size = sums.numpy(), sites * letters * hidden
+        pairs, counts, hidden_sums = flat[:size], flat[size:-hidden], flat[-hidden:]
         add = self._add_binary if letters == 1 else self._add_potts
-        for start in range(0, len(states), _STATISTICS_ROWS):
+        for start in range(0, states.shape[0], _STATISTICS_ROWS):
             rows = slice(start, start + _STATISTICS_ROWS)
             raw = fields.numpy()[rows]
             means = _empty(np.int16, *raw.shape)
