@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Usage: sbatch --array="$(ptt-dist grid GRID --range)" slurm/array.sbatch GRID --out FOLDER [flags]
 # One task, and one run in FOLDER, for each point of a grid file such as configs/grid.toml.
+# With the word `experiment` before GRID, each task is also measured; see configs/paper/.
 # Each saves and requeues before the time limit and on pre-emption.
 # Fill in the next two lines and remove one # from each. Flags of sbatch override all below.
 ##SBATCH --account=ACCOUNT
@@ -26,4 +27,6 @@ common=${PTT_DIST_HOME:-$(dirname -- "$original")/..}/slurm/common.sh
 # shellcheck source=slurm/common.sh
 source "$common"
 
-run_or_requeue train-task --task "$SLURM_ARRAY_TASK_ID" "$@"
+command=train-task
+if [[ ${1:-} == experiment ]]; then command=$1 && shift; fi
+run_or_requeue "$command" --task "$SLURM_ARRAY_TASK_ID" "$@"

@@ -39,7 +39,7 @@ MAX_LOWER_ROWS = 262_144  # Of the reservoirs under the last, however many sampl
 TEMPERING_SPACING = 10
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Request:
     count: int
     seed: int = 0
@@ -47,6 +47,7 @@ class Request:
     method: str = "ptt"
     sweeps: int = 1000
     temperatures: int = 50
+    starts: Rows | None = None  # For gibbs-data, in place of the training rows.
 
     def __post_init__(self) -> None:
         if self.method not in get_args(Method):
@@ -165,7 +166,7 @@ def _by_gibbs(team: Team, model: Rbm, data: Rows, request: Request) -> Iterator[
 
 def _by_temperature(team: Team, model: Rbm, request: Request) -> Iterator[Rows]:
     """Rungs βW, βa, βb, evenly spaced from β = 0, after a fixed number of rounds."""
-    chains = min(100, request.count)
+    chains = min(max(100, request.count // 40), BATCH_CHAINS, request.count)
     betas, key = np.linspace(0, 1, request.temperatures), derive(request.seed, 0)
     ladder = tempered_ladder(team.flat(chains), model, betas, chains, key)
     _advance(ladder, request.sweeps, 1)
@@ -203,7 +204,8 @@ def draw_samples(
             if not clamp and world.on_root(lambda: _misses_mass(saved, log_z)):
                 verdict = "unreliable"
         else:
-            gibbs = _by_gibbs(team, model, saved.rows.train.sample, request)
+            starts = saved.rows.train.sample if request.starts is None else request.starts
+            gibbs = _by_gibbs(team, model, starts, request)
             for rows in _by_temperature(team, model, request) if request.method == "pt" else gibbs:
                 world.on_root(partial(lambda block: len(emit(block)), rows))
         world.on_root(held.close)

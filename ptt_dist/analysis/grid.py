@@ -1,10 +1,11 @@
-"""A grid file: families × hidden sizes × seeds, as the tasks of a job array."""
+"""A grid file: families × variants × hidden sizes × seeds, as the tasks of a job array."""
 
 import hashlib
 import itertools
 import os
 import re
 from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from ptt_dist.errors import InputError
 from ptt_dist.training.settings import Resources, Settings, checked, known_names
 
 AXES = {"hidden": "hidden", "seeds": "seed"}  # Key of the file: the setting that it varies.
-_KEYS = ("families", *AXES, "settings")
+_KEYS = ("families", *AXES, "settings", "variants", "experiment")
 
 
 @dataclass(frozen=True)
@@ -23,10 +24,12 @@ class Task:
     data: str
     test: str | None
     settings: dict[str, Any]
+    family: str
+    variant: str  # Empty in a grid without variants.
 
 
-def _source(text: str, grid: Path) -> str:
-    return text if text.startswith("builtin:") else str(grid.parent / os.path.expanduser(text))  # noqa: PTH111 (Path raises on an unknown user)
+def _source(text: str, folder: Path) -> str:
+    return text if text.startswith("builtin:") else str(folder / os.path.expanduser(text))  # noqa: PTH111 (Path raises on an unknown user)
 
 
 def _default_name(data: str, test: str | None) -> str:
@@ -36,7 +39,15 @@ def _default_name(data: str, test: str | None) -> str:
     return f"{words}-{hashlib.sha256(repr((data, test)).encode()).hexdigest()[:6]}"
 
 
-def _family(entry: Any, grid: Path) -> tuple[str, str, str | None]:
+def _folder_name(name: str, grid: Path) -> str:
+    if not re.fullmatch(r"\w[\w.+-]{0,99}", name):
+        raise InputError(
+            f"{grid}: the name {name!r} does not suit a folder. Use letters, digits and _ . + -"
+        )
+    return name
+
+
+def _family(entry: Any, grid: Path, folder: Path) -> tuple[str, str, str | None]:
     """The name, the data and the test file of one entry of `families`."""
     fields = entry if isinstance(entry, dict) else {"data": entry}
     known = {"data"} <= fields.keys() <= {"data", "test", "name"}
@@ -46,12 +57,8 @@ def _family(entry: Any, grid: Path) -> tuple[str, str, str | None]:
             '{ data = "train.fa", test = "test.fa", name = "kinase" }; test and name are optional.'
         )
     data, test = fields["data"], fields.get("test")
-    name = fields.get("name") or _default_name(data, test)
-    if not re.fullmatch(r"\w[\w.+-]{0,99}", name):
-        raise InputError(
-            f"{grid}: the name {name!r} does not suit a folder. Use letters, digits and _ . + -"
-        )
-    return name, _source(data, grid), test and _source(test, grid)
+    name = _folder_name(fields.get("name") or _default_name(data, test), grid)
+    return name, _source(data, folder), test and _source(test, folder)
 
 
 def _listed(content: dict[str, Any], key: str, grid: Path) -> list[Any]:
@@ -69,26 +76,53 @@ def refuse_axes(settings: dict[str, Any], where: str) -> None:
             )
 
 
-def _shared_settings(content: dict[str, Any], grid: Path) -> dict[str, Any]:
+def _table(value: Any, where: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise InputError(f"{where} is not a table. Write its name in [ ], then one key a line.")
+    return dict(value)
+
+
+def _settings(table: dict[str, Any], where: str) -> dict[str, Any]:
+    values = known_names(table, where)
+    checked(Settings, values, where)
+    checked(Resources, values, where)
+    return values
+
+
+def _variants(content: dict[str, Any], grid: Path) -> dict[str, dict[str, Any]]:
+    """Each one's settings: those of its `config` file, then the shared ones, then its own."""
     where = f"{grid}: [settings]"
-    if not isinstance(table := content.get("settings", {}), dict):
-        raise InputError(f"{where} is not a table. Write [settings], then one setting a line.")
-    shared = known_names(table, where)
+    shared = _settings(_table(content.get("settings", {}), where), where)
     refuse_axes(shared, where)
-    checked(Settings, shared, where)
-    checked(Resources, shared, where)
-    return shared
+    variants = {}
+    for name, entry in _table(content.get("variants", {}), f"{grid}: [variants]").items():
+        own, base = _table(entry, where := f"{grid}: [variants.{name}]"), {}
+        if "config" in own:
+            config = grid.parent / str(own.pop("config"))
+            base = _settings(read_toml(config), f"{config}:")
+        refuse_axes(own, where)
+        variants[_folder_name(name, grid)] = base | shared | _settings(own, where)
+    return variants or {"": shared}
 
 
-def read_grid(path: str | os.PathLike[str]) -> list[Task]:
-    """The tasks in the order of their array index. Data paths are relative to the file."""
+def read_grid(
+    path: str | os.PathLike[str], data: Path | None = None, fixed: Mapping[str, Any] | None = None
+) -> list[Task]:
+    """The tasks in the order of their array index.
+
+    Data paths are relative to the folder `data`, or else to the file. A `hidden` or `seed` in
+    `fixed` replaces the grid's list.
+    """
     grid, content = Path(path), read_toml(path)
+    content |= {key: [fixed[name]] for key, name in AXES.items() if fixed and name in fixed}
     for key in sorted(content.keys() - _KEYS):
         raise InputError(
-            f"{grid}: a grid has no key {key!r}. Its keys are families, hidden and seeds; "
+            f"{grid}: a grid has no key {key!r}. Its keys are {', '.join(_KEYS)}; "
             "any other setting goes under [settings]."
         )
-    families = [_family(entry, grid) for entry in _listed(content, "families", grid)]
+    families = [
+        _family(entry, grid, data or grid.parent) for entry in _listed(content, "families", grid)
+    ]
     sizes, seeds = (
         [
             getattr(checked(Settings, {name: value}, f"{grid}:"), name)
@@ -96,10 +130,17 @@ def read_grid(path: str | os.PathLike[str]) -> list[Task]:
         ]
         for key, name in AXES.items()
     )
-    shared = _shared_settings(content, grid)
+    points = itertools.product(families, _variants(content, grid).items(), sizes, seeds)
     tasks = [
-        Task(f"{name}-h{hidden}-s{seed}", data, test, {**shared, "hidden": hidden, "seed": seed})
-        for (name, data, test), hidden, seed in itertools.product(families, sizes, seeds)
+        Task(
+            "-".join(filter(None, (family, variant, f"h{hidden}", f"s{seed}"))),
+            source,
+            test,
+            {**settings, "hidden": hidden, "seed": seed},
+            family,
+            variant,
+        )
+        for (family, source, test), (variant, settings), hidden, seed in points
     ]
     name, count = Counter(task.name for task in tasks).most_common(1)[0]
     if count > 1:
@@ -110,11 +151,14 @@ def read_grid(path: str | os.PathLike[str]) -> list[Task]:
     return tasks
 
 
-def require_files(tasks: list[Task], grid: str | os.PathLike[str]) -> None:
+def require_files(sources: Iterable[str | None], grid: str | os.PathLike[str]) -> None:
     """Find a mistyped path before the array waits in the queue."""
-    for source in dict.fromkeys(source for task in tasks for source in (task.data, task.test)):
-        if source and not source.startswith("builtin:") and not os.path.isfile(source):  # noqa: PTH113 (Path raises if it may not look)
+    for source in dict.fromkeys(sources):
+        if not source or source.startswith("builtin:"):
+            continue
+        # FILE:ARRAY names an array. os.path answers False where pathlib raises.
+        if not any(map(os.path.exists, (source, source.rpartition(":")[0]))):
             raise InputError(
-                f"{grid}: there is no file {source}. Give a path that is absolute, "
-                "or relative to the grid file's folder."
+                f"{grid}: there is no file {source}. Give a path that is absolute, or relative to "
+                "the grid file's folder or to --data FOLDER."
             )

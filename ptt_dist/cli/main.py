@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     import typer
 
 # Under a launcher, rank 0 runs any other command alone.
-COLLECTIVE = ("train", "train-task", "audit", "sample", "import")
+COLLECTIVE = ("train", "train-task", "experiment", "audit", "sample", "import")
 HELP_FLAGS = ("-h", "--help")
 INTERRUPTED = 128 + signal.SIGINT
 

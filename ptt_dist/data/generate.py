@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import logsumexp
 
-from ptt_dist.data.alphabet import BY_NAME, PROTEIN, Alphabet
+from ptt_dist.data.alphabet import BINARY, BY_NAME, PROTEIN, Alphabet
 from ptt_dist.data.table import Table, row_blocks
 from ptt_dist.errors import InputError
 
@@ -14,6 +14,8 @@ from ptt_dist.errors import InputError
 _LEVELS = 1024
 _DIVERGED_SITES = 0.3  # The fraction of sites at which a subfamily leaves the ancestor.
 _SHARE_SLACK = 0.02  # Lets 0.33/0.33/0.33 pass.
+# Any two differ in 10 or 11 pixels; no four images of 16 pixels are all 11 apart.
+_MODES = ("0000000000000000", "1111111111100000", "1111110000011111", "0000001111111111")
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +85,24 @@ def generate_family(
         f"builtin:family,rows={rows},columns={columns},alphabet={name},shares={spelled},seed={seed}"
     )
     return Family(Table(states, alphabet, source), labels, weights, levels / _LEVELS)
+
+
+def generate_modes(rows: int = 10_000, noise: float = 0.01, seed: int = 0) -> Family:
+    """4 × 4 images: four modes in equal shares, each pixel flipped with probability `noise`."""
+    if not (0 < noise < 1 and 1 <= rows <= 10**8 and seed >= 0):
+        raise InputError(
+            f"The four modes cannot have rows={rows}, noise={noise}, seed={seed}. "
+            "Give 1 to 100,000,000 rows, a noise between 0 and 1, and a seed of 0 or more."
+        )
+    modes, shares = np.array([[*map(int, mode)] for mode in _MODES], np.uint8), np.full(4, 0.25)
+    rng = np.random.default_rng(seed)
+    labels = rng.permutation(np.repeat(np.arange(4), _apportion(shares, rows)))
+    states = modes[labels]
+    for block in row_blocks(*states.shape):
+        states[block] ^= rng.random(states[block].shape) < noise
+    table = Table(states, BINARY, f"builtin:modes,rows={rows},noise={noise},seed={seed}")
+    profiles = np.where(modes[:, :, None] == np.arange(2), 1 - noise, noise)
+    return Family(table, labels, shares, profiles)
 
 
 def _draw_profiles(

@@ -41,6 +41,7 @@ class ReadOptions(BaseModel):
         "refuse|drop|merge",
         "VCF sites with several ALT alleles: drop the site, or read every ALT as 1",
     )
+    first_rows: int | None = _option(None, "N", "Use only so many of the data's rows", ge=1)
     id_columns: int | None = _option(
         None, "N", "Leading columns of a table that are not data; recognised by default", ge=0
     )

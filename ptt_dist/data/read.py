@@ -54,7 +54,7 @@ def load_table(
             "Give data with the same columns as the training data."
             + (" Write inserted residues in lower case." if table.positions is not None else "")
         )
-    return table
+    return table.head(options.first_rows) if options.first_rows and columns is None else table
 
 
 def _read(source: str | os.PathLike | np.ndarray, request: Request) -> Table:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -26,11 +26,25 @@ class Table:
     # (sites,) int64: the place, from 1, of each column along the first row as it was written,
     # inserted residues counted and gaps not; 0 at its gaps. None if the data are no alignment.
     positions: np.ndarray | None = None
+    grey_levels: np.ndarray | None = None  # Like `rows`, where those were cut from images.
     format: str = "built-in"  # What the source was recognised as.
 
     def __post_init__(self) -> None:
         if self.rows.dtype != np.uint8 or self.rows.ndim != 2 or not self.rows.flags.c_contiguous:
             raise ValueError("A table needs C-contiguous (rows, sites) uint8; use load_table.")
+
+    def head(self, count: int) -> "Table":
+        """The first `count` rows."""
+        if count >= len(self.rows):
+            return self
+        return replace(
+            self,
+            rows=self.rows[:count],
+            notes=(*self.notes, f"only the first {count:,} of {len(self.rows):,} rows kept"),
+            names=None if self.names is None else self.names.take(np.arange(count)),
+            owners=None if self.owners is None else self.owners[:count],
+            grey_levels=None if self.grey_levels is None else self.grey_levels[:count],
+        )
 
 
 def row_blocks(count: int, sites: int) -> Iterator[slice]:

@@ -25,6 +25,7 @@ from ptt_dist.training.teams import explaining_memory, joined_team, stop_reason
 
 log = logging.getLogger("ptt_dist")
 MAX_REPAIRS = 3  # A disk that keeps damaging reservoirs will not get better.
+TrainerMaker = Callable[[Team, RunFolder, Settings, float], Trainer]
 
 
 def _require_shared(folder: RunFolder, rank: int) -> None:
@@ -70,6 +71,7 @@ def _train(
     settings: Settings,
     resources: Resources,
     progress: Callable[[Progress], None] | None,
+    trainer: TrainerMaker,
 ) -> None:
     world, repairs = team.world, 0
     saved = world.on_root(lambda: folder.checkpoint("counters", "rungs"))
@@ -86,7 +88,7 @@ def _train(
         log.info("Resuming at update %d of %d.", counters["update"], settings.updates)
     while True:
         try:
-            Trainer(team, folder, settings, resources.checkpoint_seconds).run(progress)
+            trainer(team, folder, settings, resources.checkpoint_seconds).run(progress)
             work = world.gather_objects(world.meter.reading())
             world.on_root(partial(folder.record_work, str(team.layout), work))
             return
@@ -112,6 +114,7 @@ def run_job(
     asked: Settings,
     resources: Resources,
     progress: Callable[[Progress], None] | None = None,
+    trainer: TrainerMaker = Trainer,
 ) -> None:
     """Train on this process's rank, until the run is finished or an error says why not."""
     with joined_team(resources) as team, ExitStack() as held:
@@ -140,4 +143,4 @@ def run_job(
             return Audit(**record) if record else None
 
         with recording_status(world, folder, final_audit), explaining_memory(world.rank):
-            _train(team, folder, settings, resources, progress)
+            _train(team, folder, settings, resources, progress, trainer)

@@ -88,6 +88,10 @@ class Trainer:
     def model(self) -> Rbm:
         return self.learner.model
 
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._began
+
     def run(self, progress: Callable[[Progress], None] | None) -> None:
         """Train to the end, or save and raise `Stopped`."""
         self.counters.finished = False
@@ -155,7 +159,7 @@ class Trainer:
         try:
             outcome = self.learner.update(self.method, counters.update, scale, save_due)
         except Diverged:
-            raise PttError(
+            raise Diverged(
                 f"Update {counters.update + 1} of {self.folder.path} gave NaN or infinite "
                 "parameters; the last checkpoint is whole. The step is too large: train into a new "
                 f"folder with a lower --lr than {self.settings.lr:g}, or --l2, and the step cap on."
@@ -244,7 +248,7 @@ class Trainer:
         if self.world.is_root:
             now = {
                 "update": self.counters.update,
-                "seconds": round(time.monotonic() - self._began, 3),
+                "seconds": round(self.seconds, 3),
             }
             with self.world.deferring_errors():
                 self.folder.add_metrics({"event": event, **now, **figures})
@@ -257,7 +261,7 @@ class Trainer:
             self.score.log_likelihood,
             self.score.log_z_error,
             bool(self.watchdog.ledger.conviction),
-            time.monotonic() - self._began,
+            self.seconds,
         )
 
     def _save(self) -> None:
@@ -268,7 +272,7 @@ class Trainer:
     def _write_checkpoint(self, score: Score, sampler: Record) -> None:
         def write() -> None:
             assert self.learner.optimiser
-            self.counters.seconds = time.monotonic() - self._began
+            self.counters.seconds = self.seconds
             self.folder.save_checkpoint(
                 {
                     "counters": asdict(self.counters),

@@ -182,13 +182,14 @@ def _table(name: str, form: str, rows: np.ndarray, request: Request) -> Table:
     rows = rows.reshape(len(rows), -1) if rows.ndim > 2 else rows
     alphabet, coding, top = request.alphabet or BINARY, _coding(rows.shape[1], request), rows.max()
     notes: tuple[str, ...] = ()
+    levels = None
     if coding == "packed":
         rows, alphabet = np.unpackbits(rows, axis=1), BINARY
         notes = ("each byte unpacked to 8 columns, highest bit first",)
     elif coding == "grey":
         alphabet = BINARY
         if top > 1:
-            rows = (rows >= _GREY_THRESHOLD).view(np.uint8)
+            levels, rows = rows, (rows >= _GREY_THRESHOLD).view(np.uint8)
             notes = (f"grey levels of {_GREY_THRESHOLD} or more read as 1, the others as 0",)
     elif top == _DOWN:
         rows, notes = (rows == 1).view(np.uint8), ("-1 read as 0",)
@@ -198,4 +199,4 @@ def _table(name: str, form: str, rows: np.ndarray, request: Request) -> Table:
             f"{name} holds only 0 and 1, so it looks like binary data, but {alphabet.name} data "
             f"are expected. Give each letter's index in {alphabet.letters}, or aligned FASTA."
         )
-    return Table(rows, alphabet, name, notes, format=form)
+    return Table(rows, alphabet, name, notes, grey_levels=levels, format=form)

@@ -1,0 +1,1 @@
+"""Experiments: the runs of a grid file, measured and set side by side."""
