@@ -73,12 +73,13 @@ def advance(machine, states, sums, first=0):
     [
         ((1, 1), 1),
         ((131, 67), 35),
-        ((32, 64), 130),  # The always-on site and unit each start a tile of their own.
+        ((32, 64), 2),  # The always-on site and unit each start a tile of their own.
         ((1, 2, 1), 1),
+        ((3, 2), 130),  # Two steps of the product over the chains.
         ((66, 3, 65), 66),
         ((64, 2, 64), 3),
         ((5, 21, 7), 9),
-        ((2, 254, 3), 17),
+        ((1, 254, 3), 2),
     ],
     ids=str,
 )

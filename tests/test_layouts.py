@@ -95,6 +95,24 @@ def test_other_settings_give_the_same_bits(variants, name):
     assert differences(variants[name], reference(**VARIANTS[name])) == []
 
 
+METHODS = {
+    "pcd": {"momentum": 0, "schedule": "1/t", "updates": 6},
+    "cd": {"updates": 6},
+    "fpcd": {"updates": 6},
+    "pt": {"updates": 55, "temperatures": 4, "rounds": 1},  # Its temperatures move once.
+}
+
+
+@pytest.mark.parametrize("layout", ["1x2", "2x1"])
+def test_every_method_gives_the_same_bits_on_two_ranks(layout, tmp_path):
+    settings = {method: {"method": method, **changes} for method, changes in METHODS.items()}
+    train_on(layout, [(tmp_path / method, PROTEIN, settings[method]) for method in METHODS])
+    for method in METHODS:
+        assert differences(tmp_path / method, reference(PROTEIN, **settings[method])) == []
+    if layout == "2x1":  # The lowest of the three temperatures over β = 0 is on the second rank.
+        assert work(tmp_path / "pt", "chain_sweeps") == [2 * 55 * 67, 2 * 55 * 67 + 67]
+
+
 def test_the_variants_reach_what_they_are_named_for():
     assert events(reference(**VARIANTS["rewinds"]), "rewind")
     assert events(reference(**VARIANTS["three live rungs"]), "rung")

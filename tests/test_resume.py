@@ -58,12 +58,16 @@ def test_the_same_call_resumes_and_omitted_settings_come_from_the_run(tmp_path):
     "changes",
     [
         {"method": "pcd", "updates": 8},
+        {"method": "cd", "updates": 3},
+        {"method": "fpcd", "updates": 3},
+        {"method": "pt", "updates": 5, "temperatures": 3},
         {"live_rungs": "all", "updates": 26, "reservoir": 1},
         {"lr": 0.9, "step_cap": 0, "updates": 24, "reservoir": 2048, "max_rewinds": 20},
     ],
-    ids=["pcd", "all rungs live", "rewinds"],
+    ids=["pcd", "cd", "fpcd", "pt", "all rungs live", "rewinds"],
 )
 def test_a_stop_after_every_update_changes_nothing(tmp_path, monkeypatch, changes):
+    monkeypatch.setattr("ptt_dist.training.methods.temperature.WINDOW", 2)
     expected, update = reference(**changes), Trainer.update
 
     def update_and_stop(trainer):

@@ -46,12 +46,12 @@ def state_numbers(shape, states):
     return np.asarray(states, np.int64) @ letters(shape) ** np.arange(shape.sites - 1, -1, -1)
 
 
-def fits(model, states, correlation_time=1):
+def fits(model, states, correlation_time=1, distribution=None):
     """Pearson's test, with the rarest states pooled until ten samples are expected of them.
 
-    Correlated samples count as `correlation_time` times fewer.
+    Correlated samples count as `correlation_time` times fewer. `distribution` replaces the model's.
     """
-    expected = probabilities(model) * len(states)
+    expected = (probabilities(model) if distribution is None else distribution) * len(states)
     seen = np.bincount(state_numbers(model.shape, states), minlength=len(expected))
     order = np.argsort(expected)
     starts = [0, *range(max(1, int((expected < 10).sum()) + 1), len(expected))]

@@ -80,7 +80,7 @@ class Experiment:
         return stored if stored and "figures" in stored else None
 
     def conduct(self, task: Task, progress: Callable[[Progress], None] | None) -> None:
-        """Train and measure. A run that breaks down is a finding, and is measured as it was saved."""
+        """Train and measure. A run that breaks down is a finding, measured as it was saved."""
         if self.result(task):
             return
         log.info("Task %s.", task.name)
