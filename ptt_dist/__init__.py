@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from ptt_dist.analysis.drawing import Samples
     from ptt_dist.analysis.evaluation import Evaluation
     from ptt_dist.analysis.importing import import_model
+    from ptt_dist.analysis.inspection import Inspection, inspect
+    from ptt_dist.analysis.isl import Isl
     from ptt_dist.analysis.report.writing import report
     from ptt_dist.analysis.run import Run
     from ptt_dist.analysis.speed.bench import bench
@@ -28,6 +30,8 @@ __all__ = [
     "Audit",
     "Evaluation",
     "InputError",
+    "Inspection",
+    "Isl",
     "Progress",
     "PttError",
     "Run",
@@ -39,6 +43,7 @@ __all__ = [
     "bench",
     "compare",
     "import_model",
+    "inspect",
     "plan",
     "report",
     "train",
@@ -48,6 +53,8 @@ __all__ = [
 _HOMES = {
     "Audit": "sampling.verdict",
     "Evaluation": "analysis.evaluation",
+    "Inspection": "analysis.inspection",
+    "Isl": "analysis.isl",
     "Progress": "training.loop",
     "Run": "analysis.run",
     "Samples": "analysis.drawing",
@@ -57,6 +64,7 @@ _HOMES = {
     "bench": "analysis.speed.bench",
     "compare": "analysis.compare",
     "import_model": "analysis.importing",
+    "inspect": "analysis.inspection",
     "plan": "analysis.speed.plan",
     "report": "analysis.report.writing",
     "train": "api",

@@ -19,6 +19,7 @@ from ptt_dist.analysis.auditing import audit_saved
 from ptt_dist.analysis.drawing import Request, Samples, draw_samples
 from ptt_dist.analysis.evaluation import Evaluation, evaluate_saved
 from ptt_dist.analysis.exchange import write_model
+from ptt_dist.analysis.isl import Isl, grey_samples, intensities, parzen, read_images
 from ptt_dist.analysis.reading import announced, reading_with, split_options
 from ptt_dist.analysis.saved import SavedModel
 from ptt_dist.sampling.verdict import Audit
@@ -95,6 +96,25 @@ class Run:
         saved = SavedModel.load(self._folder, best)
         with joined_team(resources_from(resources), alone=True) as team:
             return evaluate_saved(team, saved, test, ladder)
+
+    def isl(
+        self,
+        images: DataSource,
+        *,
+        method: str = "ptt",
+        count: int = 20_000,
+        seed: int = 0,
+        best: bool = False,
+        **resources: Any,
+    ) -> Isl:
+        """The indirect sampling likelihood of grey `images`, from `count` samples, on one process.
+
+        `method` is that of `sample`, except that "gibbs-data" starts from `images`.
+        """
+        request, saved = Request(count, seed, method=method), SavedModel.load(self._folder, best)
+        table = read_images(saved, images)
+        with joined_team(resources_from(resources), alone=True) as team:
+            return parzen(grey_samples(team, saved, table, request), intensities(table))
 
     def audit(
         self, *, best: bool = False, seed: int = 0, effort: float = 1, **resources: Any

@@ -17,6 +17,7 @@ from rich.table import Table
 
 if TYPE_CHECKING:
     from ptt_dist.analysis.evaluation import Evaluation
+    from ptt_dist.analysis.isl import Isl
     from ptt_dist.sampling.verdict import Audit
     from ptt_dist.training.loop import Progress
 
@@ -66,7 +67,7 @@ def with_error(value: float | None, error: float | None) -> str:
     return f"{value:.{places}f} ± {max(error, 0.001):.{places}f}"
 
 
-def print_evaluation(result: "Evaluation") -> None:
+def print_evaluation(result: "Evaluation", isl: "Isl | None") -> None:
     lines = {
         "updates": f"{result.updates}" + ("" if result.finished else " (unfinished)"),
         "rungs": f"{result.rungs}",
@@ -74,6 +75,14 @@ def print_evaluation(result: "Evaluation") -> None:
         "log-likelihood": with_error(result.log_likelihood, result.log_z_error)
         + f" ({result.verdict}; nats per row, on {result.rows:,} {result.evaluated_on} rows)",
     }
+    if result.weights != "none":
+        about = "about " * result.weights_approximate
+        lines["weights"] = (
+            f"{result.weights}; these rows are worth {about}{result.effective_rows:,.1f}"
+        )
+        lines["without weights"] = with_error(result.unweighted_log_likelihood, result.log_z_error)
+    if isl:
+        lines["ISL"] = with_error(isl.value, isl.error)
     if result.exact_log_z is not None:
         lines["exact log Z"] = f"{result.exact_log_z:.2f}"
         lines["exact log-likelihood"] = f"{result.exact_log_likelihood:.2f}"
@@ -108,7 +117,8 @@ def print_audit(audit: "Audit") -> None:
 def _figures(progress: "Progress") -> str:
     parts = []
     if progress.acceptance is not None:
-        parts.append(f"rungs {progress.rungs}  acceptance {progress.acceptance:.2f}")
+        rungs = f"rungs {progress.rungs}  " * bool(progress.rungs)
+        parts.append(f"{rungs}acceptance {progress.acceptance:.2f}")
     if progress.log_likelihood is not None:
         parts.append(
             f"likelihood {with_error(progress.log_likelihood, progress.log_likelihood_error)}"

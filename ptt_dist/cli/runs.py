@@ -14,11 +14,14 @@ from ptt_dist.parallel.stop import stop_on_signals
 from ptt_dist.training.settings import gather_settings
 
 
-def show_evaluation(result: "ptt_dist.Evaluation", as_json: bool) -> None:
+def show_evaluation(
+    result: "ptt_dist.Evaluation", as_json: bool, isl: "ptt_dist.Isl | None" = None
+) -> None:
     if as_json:
-        display.print_json(asdict(result))
+        more = {"isl": isl.value, "isl_error": isl.error} if isl else {}
+        display.print_json(asdict(result) | more)
     else:
-        display.print_evaluation(result)
+        display.print_evaluation(result, isl)
 
 
 def end_with(verdict: str) -> None:
@@ -70,15 +73,25 @@ def evaluate(
             "all rungs, without reservoirs.",
         ),
     ] = "auto",
+    isl: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="Also the indirect sampling likelihood of grey images."),
+    ] = None,
+    isl_method: Annotated[
+        str, typer.Option(metavar="ptt|pt|gibbs-random|gibbs-data", help="Its sampler.")
+    ] = "ptt",
+    isl_count: Annotated[int, typer.Option(metavar="N", help="Its samples.")] = 20_000,
     device: options.Device = None,
     threads: options.Threads = None,
     as_json: options.Json = False,
 ) -> None:
     """Print log Z and the likelihood of --test, else of the held-out, else the training rows."""
-    result = ptt_dist.Run(run).evaluate(
-        test, best=best, ladder=ladder, device=device, threads=threads
-    )
-    show_evaluation(result, as_json)
+    opened, score = ptt_dist.Run(run), None
+    common: dict[str, Any] = {"best": best, "device": device, "threads": threads}
+    if isl is not None:
+        score = opened.isl(isl, method=isl_method, count=isl_count, **common)
+    result = opened.evaluate(test, ladder=ladder, **common)
+    show_evaluation(result, as_json, score)
     end_with(result.verdict)
 
 

@@ -251,7 +251,7 @@ def neighbours(data: DataFacts) -> Figure | None:
     return figure
 
 
-def _mosaic(rows: Rows | Floats, shape: tuple[int, int], across: int = 16) -> Floats:
+def mosaic(rows: Rows | Floats, shape: tuple[int, int], across: int = 16) -> Floats:
     """Pictures side by side, with NaN between them."""
     down = -(-len(rows) // across)
     across = min(across, len(rows))
@@ -275,7 +275,7 @@ def pictures(data: DataFacts) -> Figure | None:
     for panel, (title, rows, signed) in zip(panels, sheets, strict=True):
         colours = colormaps["RdBu_r" if signed else "gray"].with_extremes(bad=GREY)
         axes = panel.subplots()
-        sheet = _mosaic(rows, data.image_shape)
+        sheet = mosaic(rows, data.image_shape)
         axes.imshow(sheet, cmap=colours, vmin=-1 if signed else 0, vmax=1, interpolation="nearest")
         axes.set_title(title, loc="left")
         axes.set_anchor("W")
