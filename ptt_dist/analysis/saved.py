@@ -19,7 +19,7 @@ from ptt_dist.sampling.trajectory import FIRST
 from ptt_dist.sampling.verdict import Audit
 from ptt_dist.storage.folder import RunFolder
 from ptt_dist.storage.records import Record, checksum, read_record, write_record
-from ptt_dist.training.dataset import IMPORTED, DataSource, StoredRows
+from ptt_dist.training.dataset import IMPORTED, DataSource, StoredRows, stored_names
 from ptt_dist.training.settings import Settings
 from ptt_dist.training.state import Counters, Score
 
@@ -69,7 +69,8 @@ class SavedModel:
 
     def read(self, source: DataSource) -> Table:
         """Other rows, read as the run's own were."""
-        return load_table(source, self.alphabet, self.model.shape.sites, self.settings)
+        names = stored_names(self.folder, "site")
+        return load_table(source, self.alphabet, self.model.shape.sites, self.settings, names)
 
     @property
     def serials(self) -> list[int]:

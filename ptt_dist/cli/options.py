@@ -18,7 +18,8 @@ RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
 Data = Annotated[
     str,
     typer.Argument(
-        metavar="DATA", help="Aligned FASTA, 0/1 text or .npy, gzipped or not; or builtin:family."
+        metavar="DATA",
+        help="An alignment, VCF, table or array; or builtin:family or builtin:modes.",
     ),
 ]
 Test = Annotated[str | None, typer.Option(metavar="FILE", help="Held-out rows.")]

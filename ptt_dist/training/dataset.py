@@ -68,7 +68,7 @@ class Inputs:
     @classmethod
     def read(cls, data: DataSource, test: DataSource | None, options: ReadOptions) -> "Inputs":
         table = load_table(data, options=options)
-        alike = table.alphabet, table.rows.shape[1], options
+        alike = table.alphabet, table.rows.shape[1], options, table.site_names
         return cls(table, None if test is None else load_table(test, *alike))
 
     def identities(self) -> Record:
