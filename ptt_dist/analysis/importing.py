@@ -13,7 +13,6 @@ from ptt_dist.analysis.reading import announced, split_options
 from ptt_dist.analysis.run import Run
 from ptt_dist.analysis.saved import SavedModel
 from ptt_dist.data.read import load_table
-from ptt_dist.data.table import Table
 from ptt_dist.errors import InputError, Stopped
 from ptt_dist.sampling.trajectory import FIRST
 from ptt_dist.storage.folder import RunFolder
@@ -60,10 +59,10 @@ def import_model(
         }
         settings = checked(Settings, values)
 
-        def read(source: DataSource) -> Table:
-            return announced(load_table(source, file.alphabet, rbm.shape.sites, reading))
-
-        inputs = Inputs(read(data), None if test is None else read(test))
+        alike = file.alphabet, rbm.shape.sites, reading
+        table = announced(load_table(data, *alike))
+        held = None if test is None else announced(load_table(test, *alike, table.site_names))
+        inputs = Inputs(table, held)
         if weights is None and file.weights == "auto" and file.alphabet.is_binary:
             log.warning("rbms trained %s with row weights. Give them with --weights FILE.", model)
 
