@@ -13,7 +13,7 @@ import numpy as np
 from ptt_dist.analysis.archives import archive_bytes, read_archive
 from ptt_dist.analysis.partition import known_partition
 from ptt_dist.analysis.saved import SavedModel
-from ptt_dist.data.alphabet import BY_NAME, Alphabet
+from ptt_dist.data.alphabet import Alphabet
 from ptt_dist.data.options import ReadOptions
 from ptt_dist.errors import InputError
 from ptt_dist.model.rbm import Rbm
@@ -70,9 +70,7 @@ def _is_archive(path: str | os.PathLike[str]) -> bool:
 
 def read_model(path: str | os.PathLike[str], options: ReadOptions) -> ModelFile:
     """Recognised by content. `options.alphabet` names the states of an archive."""
-    asked = None
-    if options.alphabet != "auto":
-        asked = BY_NAME.get(options.alphabet) or Alphabet(options.alphabet)
+    asked = options.named_alphabet
     if _is_archive(path):
         found = read_archive(path, asked)
         model = _checked(path, found.arrays, found.alphabet)

@@ -1,12 +1,10 @@
 """The user's files: refused before the work that fills them, and safe in a spreadsheet."""
 
 import csv
-import gzip
 import io
 import os
 import tempfile
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
 from pathlib import Path
 
 from ptt_dist.errors import InputError
@@ -56,13 +54,8 @@ def write_table(
     path: Path, headings: Sequence[str], rows: Iterable[Iterable[str | int | float]], force: bool
 ) -> None:
     """One line per row, as they come: tab-separated unless the name says .csv; .gz compresses."""
-    name = path.name.lower()
-    with ExitStack() as held:
-        stream = held.enter_context(new_file(path, force))
-        if name.endswith(".gz"):
-            stream = held.enter_context(gzip.GzipFile("", "wb", 6, stream, 0))  # type: ignore[arg-type]
-        text = held.enter_context(io.TextIOWrapper(stream, "utf-8", newline=""))
-        separator = "," if name.removesuffix(".gz").endswith(".csv") else "\t"
+    separator = "," if path.name.lower().removesuffix(".gz").endswith(".csv") else "\t"
+    with new_file(path, force) as stream, io.TextIOWrapper(stream, "utf-8", newline="") as text:
         writer = csv.writer(text, delimiter=separator, lineterminator="\n")
         writer.writerow(headings)
         writer.writerows(map(_cell, row) for row in rows)

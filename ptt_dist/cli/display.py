@@ -15,6 +15,8 @@ from rich.progress import BarColumn, MofNCompleteColumn, TextColumn, TimeRemaini
 from rich.progress import Progress as Bar
 from rich.table import Table
 
+from ptt_dist.analysis import outputs
+
 if TYPE_CHECKING:
     from ptt_dist.analysis.evaluation import Evaluation
     from ptt_dist.analysis.isl import Isl
@@ -25,8 +27,8 @@ LINE_SECONDS = 10  # Between progress lines, off a terminal.
 
 
 def printable(text: str) -> str:
-    """With control characters spelled out, so that a name cannot steer the terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+    """Line by line, so that a name cannot steer the terminal."""
+    return "\n".join(map(outputs.printable, text.split("\n")))
 
 
 def say(message: str) -> None:

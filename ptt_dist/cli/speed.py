@@ -41,9 +41,12 @@ def _print_plan(result: "Plan") -> None:
         held = (name for name in parts if name != "preparing" and parts[name] >= 1e6)
         return ", ".join(f"{name} {in_words(parts[name])}" for name in held)
 
+    effective = f" ({result.effective_rows:,.0f} effective)" * (
+        result.effective_rows != result.rows
+    )
     lines = {
-        "data": f"{result.rows:,} rows and {result.test_rows:,} held out × {result.columns:,} "
-        f"columns of {result.alphabet}",
+        "data": f"{result.rows:,} rows{effective} and {result.test_rows:,} held out × "
+        f"{result.columns:,} columns of {result.alphabet}",
         "model": f"{result.hidden:,} hidden units, {result.parameters:,} parameters, "
         f"by {result.method.upper()}",
         "layout": f"{result.layout}: {result.ranks} rank(s) of {result.threads} thread(s), "

@@ -4,9 +4,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
+from ptt_dist.data.alphabet import BY_NAME, Alphabet
 from ptt_dist.data.limits import MAX_STATES
 
-_ALPHABET_WORDS = ("auto", "protein", "rna", "dna", "binary")
+_ALPHABET_WORDS = ("auto", *BY_NAME)
 
 
 def _option(default: Any, metavar: str, description: str, **bounds: Any) -> Any:
@@ -53,6 +54,14 @@ class ReadOptions(BaseModel):
         "states|packed|grey",
         "What an array's numbers are: states, bytes of 8 packed bits, or grey levels cut at 128",
     )
+
+    @property
+    def named_alphabet(self) -> Alphabet | None:
+        return (
+            None
+            if self.alphabet == "auto"
+            else BY_NAME.get(self.alphabet) or Alphabet(self.alphabet)
+        )
 
     @field_validator("alphabet")
     @classmethod

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ptt_dist.data.alphabet import BY_NAME, Alphabet
+from ptt_dist.data.alphabet import Alphabet
 from ptt_dist.data.builtin import PREFIX, builtin_family
 from ptt_dist.data.formats.arrays import read_array
 from ptt_dist.data.formats.containers import read_hdf5, read_npz, read_zarr
@@ -33,8 +33,7 @@ def load_table(
     uint8 array is used as it is, without a copy.
     """
     options = options or ReadOptions()
-    if alphabet is None and options.alphabet != "auto":
-        alphabet = BY_NAME.get(options.alphabet) or Alphabet(options.alphabet)
+    alphabet = alphabet or options.named_alphabet
     try:
         table = _read(source, Request(options, alphabet, columns, site_names))
     except MemoryError:

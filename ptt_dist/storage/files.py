@@ -1,13 +1,14 @@
 """Writing that survives a crash: build under a temporary name, flush, then rename."""
 
 import errno
+import gzip
 import json
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from ptt_dist.errors import InputError, PttError
 
@@ -88,11 +89,15 @@ def replace_json(path: Path, content: Any) -> None:
 
 @contextmanager
 def new_file(path: Path, overwrite: bool = False) -> Iterator[IO[bytes]]:
-    """A user's output file, which appears whole or not at all."""
-    if path.is_dir() or (path.exists() and not overwrite):
-        raise InputError(
-            f"{path} already exists. Choose another name, or add --force to replace it."
-        )
+    """A user's output file, which appears whole or not at all. A name in .gz compresses it."""
+
+    def require_free() -> None:
+        if path.is_dir() or (path.exists() and not overwrite):
+            raise InputError(
+                f"{path} already exists. Choose another name, or add --force to replace it."
+            )
+
+    require_free()
     draft = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
     try:
         stream = draft.open("wb")
@@ -103,8 +108,13 @@ def new_file(path: Path, overwrite: bool = False) -> Iterator[IO[bytes]]:
         ) from None
     try:
         with writing(path):
-            with stream:
-                yield stream
+            with stream, ExitStack() as held:
+                if path.suffix.lower() == ".gz":
+                    packing = held.enter_context(gzip.GzipFile("", "wb", 6, stream, 0))
+                    yield cast(IO[bytes], packing)
+                else:
+                    yield stream
+            require_free()  # Another job may have made it meanwhile.
             draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

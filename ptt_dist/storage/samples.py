@@ -1,9 +1,8 @@
 """Streams samples to a file whose name says its format. It appears whole or not at all."""
 
-import gzip
 import json
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -78,10 +77,7 @@ def sample_sink(path: Path, count: int, sites: int, letters: str, force: bool) -
             f"Cannot tell a format from the name {path}. "
             "End it in .fasta, .txt or .npy, perhaps followed by .gz, or in .zarr."
         )
-    with ExitStack() as held:
-        stream = held.enter_context(new_file(path, force))
-        if name.endswith(".gz"):
-            stream = held.enter_context(gzip.GzipFile("", "wb", 6, stream, 0))  # type: ignore[arg-type]
+    with new_file(path, force) as stream:
         if suffix == ".npy":
             header = {"descr": "|u1", "fortran_order": False, "shape": (count, sites)}
             np.lib.format.write_array_header_1_0(stream, header)

@@ -109,7 +109,8 @@ def samples(subject: Subject) -> Record:
 def indirect(subject: Subject) -> Record:
     """ISL under each of the poster's three samplers."""
     assert subject.images
-    images, figures, pictures = isl.read_images(subject.saved, subject.images), {}, {}
+    images, pictures = isl.read_images(subject.saved, subject.images), {}
+    figures: Record = {}
     for method, name in SAMPLERS.items():
         request = Request(subject.samples, method=method)
         grey = isl.grey_samples(subject.team, subject.saved, images, request)

@@ -12,23 +12,28 @@ class History:
     rungs: list[Record]
     rewinds: list[Record]
     audits: list[Record]
+    overfit: Record | None
 
     @classmethod
     def of(cls, metrics: list[Record]) -> "History":
         scores: list[Record] = []
         undone: list[Record] = []
         rungs: list[Record] = []
+        overfit = None
         for line in metrics:
             if line["event"] == "score":
                 scores.append(line)
             elif line["event"] == "rung":
                 rungs.append(line)
+            elif line["event"] == "overfit":
+                overfit = line
             elif line["event"] == "rewind":
+                overfit = None
                 undone += [score for score in scores if score["update"] > line["update"]]
                 scores = [score for score in scores if score["update"] <= line["update"]]
                 rungs = [rung for rung in rungs if rung["frozen_at"] <= line["update"]]
         rewinds, audits = ([m for m in metrics if m["event"] == e] for e in ("rewind", "audit"))
-        return cls(scores, undone, rungs, rewinds, audits)
+        return cls(scores, undone, rungs, rewinds, audits, overfit)
 
     @property
     def curve(self) -> list[Record]:

@@ -20,6 +20,7 @@ from ptt_dist.model.rbm import Rbm
 from ptt_dist.sampling.team import Team
 from ptt_dist.storage.folder import RunFolder
 from ptt_dist.training.dataset import Inputs, create_run
+from ptt_dist.training.division import Division
 from ptt_dist.training.loop import Trainer
 from ptt_dist.training.settings import Settings
 from ptt_dist.training.state import first_checkpoint
@@ -196,7 +197,8 @@ def run_trial(
     settings, folder = settings.model_copy(update={"updates": updates}), RunFolder(scratch)
 
     def create() -> None:
-        create_run(folder, Inputs(load(), None), settings)
+        table = load()
+        create_run(folder, Inputs(table, None), settings, Division.at_random(table, settings))
         first = first_checkpoint(folder, settings.seed)
         if start:
             first["last"].update(start.arrays())
