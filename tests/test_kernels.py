@@ -22,7 +22,7 @@ from ptt_dist.model.rbm import Rbm, Shape
 from ptt_dist.training import settings
 
 REFERENCE = choose_kernels(CPU, 1, "reference")
-FAST = ["int16", "float32"]
+FAST = ["int16", "float32", "lookup"]
 keys = st.integers(-(2**63), 2**63 - 1)
 shapes = st.builds(
     lambda sites, q, hidden: Shape((sites, q) if q > 1 else (sites,), hidden),
@@ -111,7 +111,7 @@ def test_results_ignore_how_chains_are_split(name, shape, cut, key):
 @pytest.mark.parametrize("shape", [Shape((301,), 210), Shape((70, 21), 210)])
 def test_threads_and_arithmetic_change_no_bit(shape):
     model, states = random_model(shape, 0, 0.1), random_states(shape, 1100, 0)
-    choices = (1, "int16"), (3, "int16"), (2, "float32")
+    choices = (1, "int16"), (3, "int16"), (2, "float32"), (2, "lookup")
     first, *others = (run_all(choose_kernels(CPU, *c), model, states, 7, 0, 2) for c in choices)
     assert all(torch.equal(first[part], other[part]) for other in others for part in first)
 
@@ -180,13 +180,13 @@ def test_neighbouring_counters_give_independent_uniform_numbers():
 
 
 def test_an_inexact_product_is_never_chosen(monkeypatch):
-    multiply, broken = backend.multiply, {np.int32}
+    product, broken = backend.lookup.product, {np.int32}
 
     def faulty(left, *arguments):
-        multiply(left, *arguments)
-        arguments[6][0, 0] += left.dtype.type in broken
+        product(left, *arguments)
+        arguments[3][0, 0] += left.dtype.type in broken
 
-    monkeypatch.setattr(backend, "multiply", faulty)
+    monkeypatch.setattr(backend.lookup, "product", faulty)
     choose = backend.fastest_exact_arithmetic.__wrapped__
     assert choose() == "float32"
     broken.add(np.float32)

@@ -80,7 +80,7 @@ def evaluate(
     isl_method: Annotated[
         str, typer.Option(metavar="ptt|pt|gibbs-random|gibbs-data", help="Its sampler.")
     ] = "ptt",
-    isl_count: Annotated[int, typer.Option(metavar="N", help="Its samples.")] = 20_000,
+    isl_count: Annotated[int, typer.Option(metavar="N", min=1, help="Its samples.")] = 20_000,
     device: options.Device = None,
     threads: options.Threads = None,
     as_json: options.Json = False,

@@ -8,7 +8,7 @@ from ptt_dist.errors import InputError
 from ptt_dist.kernels.interface import Kernels
 from ptt_dist.kernels.reference import ReferenceKernels
 
-KernelChoice = Literal["auto", "reference", "int16", "float32"]
+KernelChoice = Literal["auto", "reference", "int16", "float32", "lookup"]
 
 
 def choose_kernels(device: torch.device, threads: int, choice: KernelChoice = "auto") -> Kernels:

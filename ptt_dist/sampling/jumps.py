@@ -30,11 +30,11 @@ def _proposal(shape: Shape, landmarks: Tensor, values: Tensor) -> tuple[Tensor, 
     means = (model.hidden_means(landmarks) * LEVELS).round() / LEVELS
     profiles = Profiles.given(model, means)
     # Scaled like the model's own weights, so that their ratio stays within floating point.
-    log_weights = profiles.log_weights(model).max().double() - profiles.log_norms
+    log_weights = profiles.log_weights(model).max() - profiles.log_norms
     table = profiles.means.view(-1, *shape.visible)
     if not shape.is_binary:
         table = table.cumsum(2)[:, :, :-1].transpose(1, 2).contiguous()
-    return means.double(), log_weights, table
+    return means.double(), log_weights.double(), table
 
 
 class Jumps:

@@ -31,6 +31,10 @@ log = logging.getLogger("ptt_dist")
 RUNGS_TO_RECOVER = 10  # After so many sound rungs in a row, a halved step doubles again.
 
 
+class GaveUp(PttError):
+    """The ladder would not hold, in a run that has no audit to give it a verdict."""
+
+
 @dataclass(frozen=True)
 class Progress:
     """What `train` tells its `progress` callback after each update."""
@@ -185,7 +189,8 @@ class Trainer:
             "and step_cap on."
         )
         if self.settings.audit == "off":
-            raise PttError(f"{reason} {remedy}")
+            self._save()
+            raise GaveUp(f"{reason} {remedy}")
         self.audit = Audit("unreliable", None, None, None, [reason], remedy)
         self._save()
         raise Unreliable(f"{reason} {remedy}")

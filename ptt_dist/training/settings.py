@@ -190,7 +190,7 @@ class Resources(BaseModel):
         le=1024,
         description="Threads per rank; its share of the cores by default",
     )
-    kernels: Literal["auto", "reference", "int16", "float32"] = Field(
+    kernels: Literal["auto", "reference", "int16", "float32", "lookup"] = Field(
         default="auto",
         description="Plain PyTorch, or one of the CPU's products, instead of the fastest",
     )

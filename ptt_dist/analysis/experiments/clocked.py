@@ -4,6 +4,7 @@ from ptt_dist.sampling.team import Team
 from ptt_dist.storage.folder import RunFolder
 from ptt_dist.training.loop import Trainer
 from ptt_dist.training.settings import Settings
+from ptt_dist.training.watchdog import MAX_REPAIRS
 
 UNDECIDED = 10**12  # The `updates` of a run until its time is up.
 
@@ -26,4 +27,11 @@ class ClockedTrainer(Trainer):
             description = self.folder.description()
             description["settings"]["updates"] = done
             self.folder.describe(description)
-        super()._next()
+            # No time is left to train again, so a failure stands instead of being repaired.
+            self.watchdog.ledger.repairs, self.counters.halvings = (
+                MAX_REPAIRS,
+                self.settings.max_rewinds,
+            )
+            self._finish()
+        else:
+            super()._next()

@@ -13,6 +13,7 @@ from ptt_dist.analysis.experiments.measures import MEASURES, Subject
 from ptt_dist.analysis.grid import Task
 from ptt_dist.analysis.report.history import History
 from ptt_dist.analysis.saved import SavedModel
+from ptt_dist.data.builtin import PREFIX
 from ptt_dist.data.options import ReadOptions
 from ptt_dist.data.read import load_table
 from ptt_dist.errors import InputError, Unreliable
@@ -21,11 +22,15 @@ from ptt_dist.storage.folder import RunFolder
 from ptt_dist.storage.records import Record
 from ptt_dist.training.job import TrainerMaker, run_job
 from ptt_dist.training.learner import Diverged
-from ptt_dist.training.loop import Progress, Trainer
+from ptt_dist.training.loop import GaveUp, Progress, Trainer
 from ptt_dist.training.settings import gather_settings
 from ptt_dist.training.teams import joined_team
 
 log = logging.getLogger("ptt_dist")
+
+
+def _short(source: str) -> str:
+    return source if source.startswith(PREFIX) else Path(source).name
 
 
 class Experiment:
@@ -45,10 +50,15 @@ class Experiment:
             (out / "results").mkdir(parents=True, exist_ok=True)
 
     def _terms(self, task: Task) -> Record:
-        """What a task's result depends on, apart from its data."""
+        """What a task's result depends on. Files count by their names, so that they can move."""
         settings = gather_settings(None, task.settings)[0].model_dump(exclude_unset=True)
         method = self.description.method.model_dump(include={"measure", "samples"})
-        return {"minutes": self.description.budget.minutes, **method, **settings}
+        sources = {"data": task.data, "test": task.test, "images": self.description.method.images}
+        names = {key: _short(source) for key, source in sources.items() if source}
+        return {"minutes": self.description.budget.minutes, **names, **method, **settings}
+
+    def _folder(self, task: Task) -> RunFolder:
+        return RunFolder(self.out / "runs" / task.name)
 
     def _path(self, task: Task) -> Path:
         return self.out / "results" / f"{task.name}.json"
@@ -67,7 +77,8 @@ class Experiment:
 
     def _require_same(self, task: Task) -> None:
         stored, terms = self._stored(task), self._terms(task)
-        old = stored["terms"] if stored else terms
+        begun = stored and ("figures" in stored or self._folder(task).is_run)
+        old = stored["terms"] if stored and begun else terms
         for key in sorted(old.keys() | terms.keys()):
             if old.get(key) != terms.get(key):
                 raise InputError(
@@ -85,7 +96,7 @@ class Experiment:
             return
         log.info("Task %s.", task.name)
         replace_json(self._path(task), {"terms": self._terms(task)})
-        folder, method = RunFolder(self.out / "runs" / task.name), self.description.method
+        folder, method = self._folder(task), self.description.method
         values, ending = dict(task.settings), "finished"
         trainer: TrainerMaker = Trainer
         if minutes := self.description.budget.minutes:
@@ -94,9 +105,9 @@ class Experiment:
         settings, resources = gather_settings(None, values)
         try:
             run_job(task.data, task.test, folder, settings, resources, progress, trainer)
-        except (Unreliable, Diverged) as cause:
+        except (Unreliable, GaveUp, Diverged) as cause:
             log.warning("%s", cause)
-            ending = "gave up" if isinstance(cause, Unreliable) else "diverged"
+            ending = "diverged" if isinstance(cause, Diverged) else "gave up"
         saved, history = SavedModel.load(folder), History.of(folder.metrics())
         with joined_team(resources, alone=True) as team:
             result = MEASURES[method.measure](

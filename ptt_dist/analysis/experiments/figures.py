@@ -39,7 +39,7 @@ def exact(results: Results) -> Named:
             gaps = [seed["curve"][-1][1] for seed in seeds]
             dots.plot(gaps, [place] * len(gaps), "o", color=style["color"], alpha=0.6)
             middle = seeds[np.argsort(gaps)[len(gaps) // 2]]
-            curves.plot(*zip(*middle["curve"], strict=True), label=variant, **style)  # type: ignore[arg-type]
+            curves.plot(*zip(*middle["curve"], strict=True), label=variant or "all", **style)  # type: ignore[arg-type]
         dots.set_yticks(range(len(variants)), list(variants))
         dots.invert_yaxis()
         dots.set(title=family, xscale="log", xlabel="nats under the generating distribution")
@@ -57,7 +57,8 @@ def _likelihood(results: Results) -> Figure:
             value, verdict = (first["figures"][key] for key in ("log-likelihood", "verdict"))
             if curve := [point for point in first["curve"] if point[1] is not None]:
                 axes.plot(*zip(*curve, strict=True), linewidth=1, **style)  # type: ignore[arg-type]
-            label = f"{variant} ({verdict if value is not None else 'no ladder holds'})"
+            notes = [verdict if value is not None else "no ladder holds", first["run"]["ending"]]
+            label = f"{variant} ({', '.join(note for note in notes if note != 'finished')})"
             marker = "o" if verdict == "consistent" else "X"
             axes.plot(
                 first["run"]["seconds"],

@@ -38,6 +38,11 @@ def _rounded(values: np.ndarray) -> list[float]:
     return list(values.astype(np.float64).round(4).tolist())
 
 
+def _correlation(one: np.ndarray, other: np.ndarray) -> float | None:
+    """None for a model that has collapsed onto one row."""
+    return float(np.corrcoef(one, other)[0, 1]) if len(one) and one.std() and other.std() else None
+
+
 def exact(subject: Subject) -> Record:
     """The mean log-likelihood under the generating distribution, by enumeration, along the run."""
     saved, folder = subject.saved, subject.saved.folder
@@ -84,7 +89,7 @@ def samples(subject: Subject) -> Record:
         "verdict": evaluation.verdict,
         "sampler": sampler,
         "share error": share_error(clusters, data, rows),
-        **{f"r of {name}": float(np.corrcoef(*pair)[0, 1]) for name, pair in pairs.items()},
+        **{f"r of {name}": _correlation(*pair) for name, pair in pairs.items()},
     }
     scores = History.of(saved.folder.metrics()).curve
     return {

@@ -27,7 +27,8 @@ def _over_seeds(name: str, values: list[Any]) -> dict[str, Any]:
         counts = Counter(value for value in values if value is not None).most_common()
         words = [word if len(counts) == 1 else f"{count} {word}" for word, count in counts]
         return {name: ", ".join(words) or None}
-    return {name: fmean(numbers)}
+    partial = {f"seeds with a {name}": len(numbers)} if len(numbers) < len(values) else {}
+    return {name: fmean(numbers), **partial}
 
 
 def lines(results: Results) -> list[dict[str, Any]]:

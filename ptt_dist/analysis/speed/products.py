@@ -1,16 +1,15 @@
 """The bare matrix products of a sweep or an update, without draws: this machine's limit."""
 
-from collections.abc import Callable
 from functools import cache
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
+import numpy as np
 import torch
 
 from ptt_dist.analysis.speed.clock import Task, seconds_of
 from ptt_dist.model.rbm import Shape
 
 Arithmetic = Literal["kernel", "int8", "float32"]
-_BLOCK_ROWS, _PANEL_VECTORS = 128, 3  # What one tile reuses stays in the cache.
 
 
 class Product(NamedTuple):
@@ -39,38 +38,12 @@ def _padded(size: int, multiple: int) -> int:
     return -(-size // multiple) * multiple
 
 
-@cache
-def _compiled_product() -> Callable[..., None]:
-    from numba import njit
-
-    from ptt_dist.kernels.cpu.product import TILE_ROWS, multiply
-    from ptt_dist.kernels.cpu.simd import LANES
-
-    def product(left: Any, packed: Any, out: Any) -> None:
-        step = left.shape[1]
-        for block in range(0, len(left), _BLOCK_ROWS):
-            for first in range(0, len(packed), _PANEL_VECTORS):
-                vectors = min(_PANEL_VECTORS, len(packed) - first)
-                for row in range(block, min(block + _BLOCK_ROWS, len(left)), TILE_ROWS):
-                    tile = out, 0, _PANEL_VECTORS * LANES  # Fused kernels never store more.
-                    multiply(left, row * step, step, 1, packed, first, vectors, *tile)
-
-    compiled: Callable[..., None] = njit(product)
-    return compiled
-
-
 def _kernel(size: Product) -> Task:
-    from ptt_dist.kernels.cpu.backend import fastest_exact_arithmetic
-    from ptt_dist.kernels.cpu.product import TILE_ROWS
-    from ptt_dist.kernels.cpu.simd import LANES
+    from ptt_dist.kernels.cpu.backend import bare_product, fastest_exact_arithmetic
 
-    word = torch.int32 if fastest_exact_arithmetic() == "int16" else torch.float32
-    depth = -(-size.depth // 2) if word == torch.int32 else size.depth
-    left = torch.ones(_padded(size.rows, TILE_ROWS), depth, dtype=word).numpy()
-    packed = torch.ones(-(-size.columns // LANES), depth, LANES, dtype=word).numpy()
-    out = torch.empty(TILE_ROWS, _PANEL_VECTORS * LANES, dtype=torch.int32).numpy()
-    product = _compiled_product()
-    return lambda: product(left, packed, out)
+    bits = np.random.default_rng(0).integers(2, size=(size.rows, size.depth), dtype=np.int16)
+    integers = np.ones((size.depth, size.columns), np.int16)
+    return bare_product(fastest_exact_arithmetic(), bits, integers)
 
 
 def _limbs(size: Product, device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ptt_dist.errors import PttError
-from ptt_dist.kernels.cpu import arrays, draws, flips, gibbs, statistics
-from ptt_dist.kernels.cpu.product import TILE_ROWS, multiply, pack
+from ptt_dist.kernels.cpu import arrays, draws, flips, gibbs, lookup, statistics
+from ptt_dist.kernels.cpu.product import TILE_ROWS, pack
 from ptt_dist.kernels.cpu.simd import LANES
 from ptt_dist.kernels.interface import (
     MEAN_SCALE,
@@ -27,7 +27,8 @@ from ptt_dist.kernels.interface import (
     step_for,
 )
 
-WORDS = {"int16": np.int32, "float32": np.float32}
+WORDS = {"int16": np.int32, "float32": np.float32, "lookup": np.int32}
+_LOOKUP_MARGIN = 1.3  # Its larger panels cost the draws some speed, which a bare product hides.
 WORK_PER_THREAD = 4_000_000  # Multiplications that repay waking another thread.
 _STATISTICS_ROWS = 1024  # Rows whose packed means stay in the cache.
 
@@ -44,7 +45,7 @@ def _depth(terms: int, word: Any) -> int:
 def _empty(dtype: Any, *shape: int) -> NDArray[Any]:
     """Aligned to cache lines, and from NumPy, which asks for huge pages where torch does not."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    if size < 1 << 16:  # Finding the address takes longer than alignment saves.
+    if size < 1 << 13:  # Finding the address takes longer than alignment saves.
         return np.empty(shape, dtype)
     raw = np.empty(size + 64, np.uint8)
     start = -raw.ctypes.data % 64
@@ -66,27 +67,57 @@ def _mixture_tables(mixture: Mixture) -> tuple[NDArray[Any], NDArray[Any]]:
     return means.numpy(), log_weights.numpy()
 
 
+def _lookup_space(arithmetic: str) -> lookup.Lookup | None:
+    if arithmetic == "float32":
+        return None
+    groups = lookup.GROUPS if arithmetic == "lookup" else 0
+    sums = _empty(np.int32, groups, lookup.ENTRIES, LANES)
+    return lookup.Lookup(sums, np.zeros((groups, lookup.ROWS), np.uint8))
+
+
+def bare_product(
+    arithmetic: str, bits: NDArray[np.int16], integers: NDArray[np.int16]
+) -> Callable[[], NDArray[np.int32]]:
+    """A task that multiplies as the sweeps do, a panel at a time, and returns the last panel."""
+    word, (rows, terms) = WORDS[arithmetic], bits.shape
+    padded = np.zeros((rows + TILE_ROWS, _vectors(terms) * LANES), np.int16)
+    padded[:rows, :terms] = bits
+    left = (padded.view(np.int32) if word == np.int32 else padded.astype(np.float32))[:rows]
+    packed, space = _packed(integers, word), _lookup_space(arithmetic)
+    out = _empty(np.int32, lookup.ROWS, gibbs.PANEL_VECTORS * LANES)
+
+    def task() -> NDArray[np.int32]:
+        for row in range(0, rows, lookup.ROWS):
+            for first in range(0, len(packed), gibbs.PANEL_VECTORS):
+                vectors = min(gibbs.PANEL_VECTORS, len(packed) - first)
+                lookup.product(left[row : row + lookup.ROWS], packed, first, vectors, out, 0, space)
+        return out
+
+    return task
+
+
 def product_seconds(arithmetic: str) -> float:
     """The time of a small product with extreme entries; infinite if its result is wrong."""
-    word, terms, columns = WORDS[arithmetic], 1280, 7 * LANES
-    generator = np.random.default_rng(0)
-    bits = generator.integers(0, 2, (TILE_ROWS, terms), dtype=np.int16)
+    terms, columns, generator = 600, 11 * LANES, np.random.default_rng(0)
+    bits = generator.integers(0, 2, (lookup.ROWS, terms), dtype=np.int16)
     integers = generator.integers(-WEIGHT_LIMIT, WEIGHT_LIMIT + 1, (terms, columns), dtype=np.int16)
     bits[0], integers[:, 0] = 1, WEIGHT_LIMIT
-    left = bits.view(np.int32) if word == np.int32 else bits.astype(np.float32)
-    packed, out = _packed(integers, word), _empty(np.int32, TILE_ROWS, columns)
-    best = math.inf
-    for _ in range(30):
-        start = time.perf_counter()
-        multiply(left, 0, left.shape[1], 1, packed, 0, len(packed), out, 0, columns)
-        best = min(best, time.perf_counter() - start)
-    return best if np.array_equal(out, bits.astype(np.int64) @ integers) else math.inf
+    task, best = bare_product(arithmetic, bits, integers), math.inf
+    for _ in range(5):
+        start = time.thread_time()
+        out = task()
+        best = min(best, time.thread_time() - start)
+    exact = bits.astype(np.float64) @ integers
+    return best if np.array_equal(out[:, :columns], exact) else math.inf
 
 
 @cache
 def fastest_exact_arithmetic() -> str:
     """Time alone may choose among exact products, because they all give the same integers."""
-    seconds, arithmetic = min((product_seconds(name), name) for name in WORDS)
+    seconds, arithmetic = min(
+        (product_seconds(name) * (_LOOKUP_MARGIN if name == "lookup" else 1), name)
+        for name in WORDS
+    )
     if seconds == math.inf:
         raise PttError(
             "The compiled matrix products give wrong results on this processor. "
@@ -99,7 +130,7 @@ class CpuKernels(Kernels):
     def __init__(self, threads: int = 1, arithmetic: str | None = None) -> None:
         arithmetic = arithmetic or fastest_exact_arithmetic()
         self.name, self.device = f"cpu-{arithmetic}", torch.device("cpu")
-        self.word, self.threads = WORDS[arithmetic], threads
+        self.arithmetic, self.word, self.threads = arithmetic, WORDS[arithmetic], threads
         self._pool = ThreadPoolExecutor(max(1, threads - 1))
         self._scratch: dict[tuple[int, ...], gibbs.Scratch] = {}
 
@@ -140,18 +171,19 @@ class CpuKernels(Kernels):
         if key not in self._scratch:
             width = _vectors(hidden) * LANES
             # Weights that overflow the cache are streamed once for as many chains as possible.
-            block = 96 if sites * letters * hidden < 1 << 19 else 1024
+            tile = lookup.ROWS if self.arithmetic == "lookup" else TILE_ROWS
+            block = max(96, tile) if sites * letters * hidden < 1 << 19 else 1024
             shapes = (
                 (self.word, block, _depth(_vectors(sites) * LANES * (letters == 1), self.word)),
                 (self.word, block, _depth(width, self.word)),
                 (np.int32, block, width),
-                (np.int32, TILE_ROWS, max(letters, gibbs.PANEL_VECTORS) * LANES),
+                (np.int32, tile, max(letters, gibbs.PANEL_VECTORS) * LANES),
                 (np.int32, sites),
             )
             parts = [_empty(*shape) for shape in shapes]
             for part in parts:
                 part.fill(0)  # Rows that fill up a tile are multiplied too.
-            self._scratch[key] = gibbs.Scratch(*parts)
+            self._scratch[key] = gibbs.Scratch(*parts, _lookup_space(self.arithmetic))
         return self._scratch[key]
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from ptt_dist.kernels.cpu.draws import chain_uniform, derive, logits_of_letters, odds_against
 from ptt_dist.kernels.cpu.gibbs import PANEL_VECTORS, draw_hidden, fill_panel
-from ptt_dist.kernels.cpu.product import TILE_ROWS, get_terms
+from ptt_dist.kernels.cpu.product import get_terms
 from ptt_dist.kernels.cpu.simd import (
     LANES,
     exp_bounded,
@@ -48,9 +48,10 @@ def _multiply_factors(
     span = PANEL_VECTORS if letters == 1 else letters
     for vector in range(0, len(to_visible), span):
         vectors = min(span, len(to_visible) - vector)
-        for tile in range(0, count, TILE_ROWS):
-            fill_panel(to_visible, vector, vectors, tile, work)
-            for row in range(tile, min(tile + TILE_ROWS, count)):
+        for tile in range(0, count, len(work.panel)):
+            end = min(tile + len(work.panel), count)
+            fill_panel(to_visible, vector, vectors, tile, end, work)
+            for row in range(tile, end):
                 own = 2 * row * LANES
                 mantissa, exponent = load(products, own), load(products, own + LANES)
                 for offset in range(0, vectors * LANES, letters * LANES):

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ptt_dist.kernels.cpu.draws import derive, draw_bits, draw_letters, uniforms
-from ptt_dist.kernels.cpu.product import TILE_ROWS, multiply, put_terms
+from ptt_dist.kernels.cpu.lookup import product
+from ptt_dist.kernels.cpu.product import put_terms
 from ptt_dist.kernels.cpu.simd import (
     LANES,
     append_where,
@@ -55,8 +56,9 @@ class Scratch(NamedTuple):
     visible: Any  # Left operands of the products.
     hidden: Any
     fields: Any  # int32 (chains of a block, hidden)
-    panel: Any  # int32 (TILE_ROWS, units of a panel)
+    panel: Any  # int32 (rows of one product, units of a panel)
     ones: Any  # int32 (sites,)
+    lookup: Any
 
 
 @inlined
@@ -95,15 +97,10 @@ def _binary_fields(model: Any, states: Any, work: Any) -> None:
         if ones < 3 * _SPARSE_SHARE * states.shape[1]:
             _sum_set_rows(model, states, work)
             return
-    vectors, width, words = len(model.to_hidden), work.fields.shape[1], work.visible.shape[1]
+    left, vectors = work.visible[:count], len(model.to_hidden)
     for first in range(0, vectors, PANEL_VECTORS):
         some = min(PANEL_VECTORS, vectors - first)
-        for row in range(0, count, TILE_ROWS):
-            at = row * width + first * LANES
-            multiply(
-                work.visible, row * words, words, 1, model.to_hidden, first, some,
-                work.fields, at, width,
-            )  # fmt: skip
+        product(left, model.to_hidden, first, some, work.fields, first * LANES, work.lookup)
 
 
 @kernel
@@ -238,9 +235,8 @@ def draw_hidden(model: Any, fields: Any, count: int, key: int, first: int, work:
 
 
 @inlined
-def fill_panel(to_visible: Any, first: int, vectors: int, row: int, work: Any) -> None:
-    words, width = work.hidden.shape[1], work.panel.shape[1]
-    multiply(work.hidden, row * words, words, 1, to_visible, first, vectors, work.panel, 0, width)
+def fill_panel(to_visible: Any, first: int, vectors: int, row: int, end: int, work: Any) -> None:
+    product(work.hidden[row:end], to_visible, first, vectors, work.panel, 0, work.lookup)
 
 
 @kernel
@@ -248,9 +244,10 @@ def _draw_binary(model: Any, to_visible: Any, states: Any, key: int, first: int,
     (count, sites), words, width = states.shape, work.visible.shape[1], work.panel.shape[1]
     for vector in range(0, len(to_visible), PANEL_VECTORS):
         vectors = min(PANEL_VECTORS, len(to_visible) - vector)
-        for tile in range(0, count, TILE_ROWS):
-            fill_panel(to_visible, vector, vectors, tile, work)
-            for row in range(tile, min(tile + TILE_ROWS, count)):
+        for tile in range(0, count, len(work.panel)):
+            end = min(tile + len(work.panel), count)
+            fill_panel(to_visible, vector, vectors, tile, end, work)
+            for row in range(tile, end):
                 chain_key = derive(key, first + row)
                 for offset in range(0, vectors * LANES, LANES):
                     site = vector * LANES + offset
@@ -265,9 +262,10 @@ def _draw_binary(model: Any, to_visible: Any, states: Any, key: int, first: int,
 def _draw_potts(model: Any, to_visible: Any, states: Any, key: int, first: int, work: Any) -> None:
     (count, sites), letters, width = states.shape, model.letters, work.panel.shape[1]
     for site in range(0, sites, LANES):
-        for tile in range(0, count, TILE_ROWS):
-            fill_panel(to_visible, site // LANES * letters, letters, tile, work)
-            for row in range(tile, min(tile + TILE_ROWS, count)):
+        for tile in range(0, count, len(work.panel)):
+            end = min(tile + len(work.panel), count)
+            fill_panel(to_visible, site // LANES * letters, letters, tile, end, work)
+            for row in range(tile, end):
                 drawn = draw_letters(
                     work.panel, (row - tile) * width, model.step, model.visible_bias,
                     site * letters, letters, uniforms(derive(key, first + row), site),

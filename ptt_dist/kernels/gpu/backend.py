@@ -177,6 +177,7 @@ class TritonMachine(Machine):
         (components, hidden), chains = mixture.means.shape, fields.shape[0]
         _require("fields", fields, torch.int32, chains, self.width)
         _require("energy", energy, torch.float64, chains)
+        _require("log_weights", mixture.log_weights, torch.float64, components)
         out = self._empty(torch.float64, chains)
         if chains:
             # Integers times multiples of 1/256 add up exactly in float64, so in any order.

@@ -1,5 +1,6 @@
 """Replays a function's many small launches as one CUDA graph."""
 
+import gc
 from collections.abc import Callable
 from typing import Any
 
@@ -20,8 +21,11 @@ class Replayed:
             return self._function(argument)
         if self._graph is None:
             self._argument, self._graph = torch.empty_like(argument), torch.cuda.CUDAGraph()
-            # NCCL's own thread goes on using the device meanwhile.
-            with torch.cuda.graph(self._graph, capture_error_mode="thread_local"):
+            gc.collect()  # An old graph must not be destroyed during the capture.
+            # A stream of its own has its own cuBLAS workspace, which dies with no other graph.
+            # NCCL's thread goes on using the device meanwhile.
+            stream = torch.cuda.Stream()
+            with torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local"):
                 self._result = self._function(self._argument)
         self._argument.copy_(argument)
         self._graph.replay()
