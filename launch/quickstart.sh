@@ -18,8 +18,12 @@ fi
 if [[ $data == builtin:* ]]; then
     name=${data#builtin:} && name=${name//[^[:alnum:]]/-}
 else
-    [[ -e $data ]] || refuse "There is no file $data. Check the path, or name none for a demo."
-    name=$(basename -- "${data%.gz}") && name=${name%.*}
+    file=$data
+    [[ -e $file ]] || file=${data%:*} # FILE:NAME is one array of a file.
+    [[ -e $file ]] || refuse "There is no file $data. Check the path, or name none for a demo."
+    name=$(basename -- "$file")
+    case $name in *.gz | *.bgz | *.bz2 | *.xz | *.zip) name=${name%.*} ;; esac
+    name=${name%.*} && name=${name:-data}
 fi
 
 if [[ ! -x $venv/bin/ptt-dist ]]; then # pip installs it last, so a broken install is resumed.

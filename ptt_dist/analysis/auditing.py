@@ -7,9 +7,8 @@ from typing import Any
 
 from ptt_dist.analysis.exchange import read_model
 from ptt_dist.analysis.partition import Partition, find_partition
-from ptt_dist.analysis.reading import announced, split_options
+from ptt_dist.analysis.reading import split_options
 from ptt_dist.analysis.saved import SavedModel
-from ptt_dist.data.read import load_table
 from ptt_dist.data.weighted import WeightedRows
 from ptt_dist.errors import InputError
 from ptt_dist.kernels.counters import derive
@@ -17,7 +16,7 @@ from ptt_dist.sampling.audit import Auditor, Claim
 from ptt_dist.sampling.team import Team
 from ptt_dist.sampling.verdict import Audit
 from ptt_dist.training.dataset import DataSource
-from ptt_dist.training.division import weigh_test
+from ptt_dist.training.division import divide
 from ptt_dist.training.settings import Settings, resources_from
 from ptt_dist.training.teams import joined_team
 
@@ -76,12 +75,13 @@ def audit(
         raise InputError(f"--claimed-log-z {claimed_log_z} is refused. Give a finite number.")
     with joined_team(resources_from(resources)) as team:
         file = team.world.on_all(lambda: read_model(model, reading))
-        rbm, alphabet = file.model, file.alphabet
-        table = team.world.on_all(lambda: load_table(data, alphabet, rbm.shape.sites, reading))
+        table = team.world.on_all(lambda: file.read_data(data, reading))
         weights = team.world.on_root(
-            lambda: weigh_test(announced(table), Settings(weights=file.weights))[0]
+            lambda: (
+                divide(table, None, Settings(weights=file.weights_for(table), holdout=0)).weights
+            )
         )
         claimed = file.log_z if claimed_log_z is None else claimed_log_z
         claim = Claim(None if claimed is None else claimed - file.log_z_shift)
-        auditor = Auditor(team, WeightedRows(table.rows, weights).sample, alphabet)
-        return auditor.audit(rbm, claim, derive(seed, -4), sweeps, ATTEMPTS)
+        auditor = Auditor(team, WeightedRows(table.rows, weights).sample, file.alphabet)
+        return auditor.audit(file.model, claim, derive(seed, -4), sweeps, ATTEMPTS)

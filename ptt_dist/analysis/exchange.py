@@ -1,5 +1,6 @@
 """Models as files: an `.npz` of plain arrays, or an archive of rbms."""
 
+import logging
 import os
 import zlib
 from dataclasses import dataclass
@@ -12,13 +13,18 @@ import numpy as np
 
 from ptt_dist.analysis.archives import archive_bytes, read_archive
 from ptt_dist.analysis.partition import known_partition
+from ptt_dist.analysis.reading import announced
 from ptt_dist.analysis.saved import SavedModel
 from ptt_dist.data.alphabet import Alphabet
 from ptt_dist.data.options import ReadOptions
+from ptt_dist.data.read import load_table
+from ptt_dist.data.table import Table
 from ptt_dist.errors import InputError
 from ptt_dist.model.rbm import Rbm
 from ptt_dist.storage.files import new_file
+from ptt_dist.training.dataset import DataSource
 
+log = logging.getLogger("ptt_dist")
 _PARAMETERS = ("weights", "visible_bias", "hidden_bias")
 MAX_PARAMETER = 1e4  # Far beyond any trained model; float32 energies lose their meaning there.
 
@@ -30,6 +36,24 @@ class ModelFile:
     weights: str = "none"  # The setting that gives the row weights it was trained with.
     log_z: float | None = None  # What the file claims, by its own convention.
     log_z_shift: float = 0.0  # log Z by that convention, less that of `model`.
+
+    def read_data(self, data: DataSource, options: ReadOptions) -> Table:
+        """The rows that the model was trained on."""
+        sites = self.model.shape.sites
+        return announced(load_table(data, self.alphabet, sites, options, trained_on=True))
+
+    def weights_for(self, data: Table) -> str:
+        """The setting for those rows. As in rbms, a data set's own weights come first."""
+        if self.weights == "auto" and data.offers_weights:
+            log.info("The rows count by the weights in %s, as they did for rbms.", data.source)
+            return str(Path(data.source).absolute())  # Not a keyword, whatever its name.
+        if self.weights == "auto" and self.alphabet.is_binary:
+            log.warning(
+                "The model was trained with row weights, which %s does not hold, so all rows "
+                "count the same. `import --weights FILE` takes them.",
+                data.source,
+            )
+        return self.weights
 
 
 def write_model(path: Path, saved: SavedModel, force: bool) -> None:

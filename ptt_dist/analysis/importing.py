@@ -1,6 +1,5 @@
 """Makes a run of an outside model, so that every other command works on it."""
 
-import logging
 import os
 from dataclasses import asdict
 from typing import Any
@@ -12,7 +11,6 @@ from ptt_dist.analysis.exchange import read_model
 from ptt_dist.analysis.reading import announced, split_options
 from ptt_dist.analysis.run import Run
 from ptt_dist.analysis.saved import SavedModel
-from ptt_dist.data.read import load_table
 from ptt_dist.errors import InputError, Stopped
 from ptt_dist.sampling.trajectory import FIRST
 from ptt_dist.storage.folder import RunFolder
@@ -22,8 +20,6 @@ from ptt_dist.training.job import recording_status
 from ptt_dist.training.settings import Settings, checked, resources_from
 from ptt_dist.training.state import Counters, Score
 from ptt_dist.training.teams import joined_team, stop_reason
-
-log = logging.getLogger("ptt_dist")
 
 
 def import_model(
@@ -40,31 +36,28 @@ def import_model(
     """Make the run `out` of `model`, an `.npz` or an archive of rbms, trained on all of `data`.
 
     Its log Z is found through a ladder of interpolated models, and audited. `weights` is the
-    setting of `train`; by default "none", or "auto" if the archive says that rbms used weights.
+    setting of `train`; by default "none", unless the archive says that rbms used weights.
     `options` say how `data` is read, or are `device`, `threads`, `kernels` and `timeout`.
     """
     folder, (reading, resources) = RunFolder(out), split_options(options)
 
     def create() -> None:
         file = read_model(model, reading)
-        rbm = file.model
+        rbm, table = file.model, file.read_data(data, reading)
         values = {
             "hidden": rbm.shape.hidden,
             "holdout": 0,
             "shrink": 0,
             "seed": seed,
             "audit": audit,
-            "weights": file.weights if weights is None else weights,
+            "weights": file.weights_for(table) if weights is None else weights,
             **reading.model_dump(),
         }
         settings = checked(Settings, values)
 
-        alike = file.alphabet, rbm.shape.sites, reading
-        table = announced(load_table(data, *alike))
-        held = None if test is None else announced(load_table(test, *alike, table.site_names))
-        inputs = Inputs(table, held)
-        if weights is None and file.weights == "auto" and file.alphabet.is_binary:
-            log.warning("rbms trained %s with row weights. Give them with --weights FILE.", model)
+        inputs = Inputs.beside(table, test, reading)
+        if inputs.test:
+            announced(inputs.test)
 
         def require_no_run() -> None:
             if folder.is_run and folder.has_begun:

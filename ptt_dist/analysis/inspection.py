@@ -7,11 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ptt_dist.analysis.reading import reading_from
 from ptt_dist.data.alphabet import BY_NAME
-from ptt_dist.data.options import ReadOptions
 from ptt_dist.data.read import load_table
-from ptt_dist.errors import InputError
-from ptt_dist.training.settings import checked
 
 
 @dataclass(frozen=True)
@@ -32,12 +30,7 @@ class Inspection:
 
 def inspect(data: str | os.PathLike[str] | NDArray[np.generic], **options: Any) -> Inspection:
     """Read `data`, with any of the reading options of `train`, and describe the result."""
-    for key in options.keys() - ReadOptions.model_fields.keys():
-        raise InputError(
-            f"There is no option {key!r} here. Choose from {', '.join(ReadOptions.model_fields)}."
-        )
-    given = {key: value for key, value in options.items() if value is not None}
-    table = load_table(data, options=checked(ReadOptions, given))
+    table = load_table(data, options=reading_from(options))
     rows, columns = table.rows.shape
     names = {alphabet: name for name, alphabet in BY_NAME.items()}
     return Inspection(

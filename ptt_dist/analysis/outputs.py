@@ -57,5 +57,5 @@ def write_table(
     separator = "," if path.name.lower().removesuffix(".gz").endswith(".csv") else "\t"
     with new_file(path, force) as stream, io.TextIOWrapper(stream, "utf-8", newline="") as text:
         writer = csv.writer(text, delimiter=separator, lineterminator="\n")
-        writer.writerow(headings)
+        writer.writerow(map(_cell, headings))
         writer.writerows(map(_cell, row) for row in rows)

@@ -1,33 +1,31 @@
-"""Rows read for a model that exists already, with the caller's reading options."""
+"""The reading options among a call's keywords, and the notes of what they did."""
 
 import logging
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Collection, Mapping
 from typing import Any
 
-from ptt_dist.analysis.saved import SavedModel
 from ptt_dist.data.options import ReadOptions
 from ptt_dist.data.table import Table
 from ptt_dist.errors import InputError
 from ptt_dist.training.settings import checked
 
 log = logging.getLogger("ptt_dist")
+_ALL = tuple(ReadOptions.model_fields)
 
 
-def split_options(given: Mapping[str, Any]) -> tuple[ReadOptions, dict[str, Any]]:
-    """The reading options among `given`, and the rest. None counts as not given."""
-    reading = checked(ReadOptions, {k: v for k, v in given.items() if v is not None}, "Option")
-    return reading, {k: v for k, v in given.items() if k not in ReadOptions.model_fields}
+def reading_from(given: Mapping[str, Any], allowed: Collection[str] = _ALL) -> ReadOptions:
+    """None counts as not given."""
+    for key in given.keys() - allowed:
+        raise InputError(f"There is no option {key!r} here. Choose from {', '.join(allowed)}.")
+    return checked(ReadOptions, {k: v for k, v in given.items() if v is not None}, "Option")
 
 
-def reading_with(saved: SavedModel, given: Mapping[str, Any]) -> SavedModel:
-    """`saved`, reading other files with the options `given` in place of the run's own."""
-    reading, rest = split_options(given)
-    for key in rest:
-        names = ", ".join(ReadOptions.model_fields)
-        raise InputError(f"There is no option {key!r} here. Choose from {names}.")
-    changed = reading.model_dump(exclude_unset=True)
-    return replace(saved, settings=saved.settings.model_copy(update=changed))
+def split_options(
+    given: Mapping[str, Any], allowed: Collection[str] = _ALL
+) -> tuple[ReadOptions, dict[str, Any]]:
+    """The reading options among `given`, and the rest."""
+    reading = reading_from({k: v for k, v in given.items() if k in _ALL}, allowed)
+    return reading, {k: v for k, v in given.items() if k not in _ALL}
 
 
 def announced(table: Table) -> Table:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, overload
 
@@ -20,8 +21,9 @@ from ptt_dist.analysis.drawing import Request, Samples, draw_samples
 from ptt_dist.analysis.evaluation import Evaluation, evaluate_saved
 from ptt_dist.analysis.exchange import write_model
 from ptt_dist.analysis.isl import Isl, grey_samples, intensities, parzen, read_images
-from ptt_dist.analysis.reading import announced, reading_with, split_options
+from ptt_dist.analysis.reading import reading_from, split_options
 from ptt_dist.analysis.saved import SavedModel
+from ptt_dist.data.options import FOR_OTHER_FILES
 from ptt_dist.sampling.verdict import Audit
 from ptt_dist.storage.folder import RunFolder
 from ptt_dist.training.dataset import DataSource, stored_names
@@ -34,8 +36,9 @@ log = logging.getLogger("ptt_dist")
 class Run:
     """A run, finished or not, read from its folder alone.
 
-    `resources` are the settings `device`, `threads`, `kernels` and `timeout`. `reading` are those
-    that say how a file is read, by default as the run's data were. Only `force` replaces a file.
+    `resources` are the settings `device`, `threads`, `kernels` and `timeout`. `reading` are
+    `alphabet`, `missing`, `unphased`, `multiallelic`, `id_columns` and `coding`, by default the
+    run's own. `options` are both. Only `force` replaces a file.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -57,6 +60,12 @@ class Run:
     def alphabet(self) -> str:
         """The letters of the states, in order; `01` for binary data."""
         return str(self._folder.description()["alphabet"])
+
+    @property
+    def site_names(self) -> list[str] | None:
+        """One for each column, if the data named them."""
+        names = stored_names(self._folder, "site")
+        return list(names) if names else None
 
     @property
     def verdict(self) -> str:
@@ -86,14 +95,15 @@ class Run:
         *,
         best: bool = False,
         ladder: str = "auto",
-        **resources: Any,
+        **options: Any,
     ) -> Evaluation:
         """Score `test`, else the run's held-out rows, else its training rows, on one process.
 
         log Z comes from the run's ladder. With `ladder="auto"`, one is built, audited and kept for
         a run that has none; "saved" never builds one; "whole" measures again, without reservoirs.
         """
-        saved = SavedModel.load(self._folder, best)
+        reading, resources = split_options(options, FOR_OTHER_FILES)
+        saved = SavedModel.load(self._folder, best).reading(reading)
         with joined_team(resources_from(resources), alone=True) as team:
             return evaluate_saved(team, saved, test, ladder)
 
@@ -146,7 +156,17 @@ class Run:
         request = Request(count, seed, clamp, method, sweeps, temperatures)
         with joined_team(resources_from(resources)) as team:
             saved = team.world.on_all(lambda: SavedModel.load(self._folder, best))
-            return draw_samples(team, saved, request, None if out is None else Path(out), force)
+            if out is None or not (tables.is_table(out) and saved.alphabet.is_binary):
+                return draw_samples(team, saved, request, None if out is None else Path(out), force)
+            team.world.on_root(lambda: tables.require_free(out, None, force))
+            drawn = draw_samples(team, saved, request, None, force)
+
+            def write() -> None:
+                assert drawn.rows is not None
+                tables.write_samples(out, drawn.rows, stored_names(self._folder, "site"), force)
+
+            team.world.on_root(write)
+            return replace(drawn, rows=None)
 
     def score(
         self,
@@ -159,17 +179,15 @@ class Run:
     ) -> Scores:
         """The normalised log-likelihood of each row, in order; also as the table `out`.
 
-        A run without log Z gets a ladder, as in `evaluate`. `options`: `reading` and `resources`.
+        A run without log Z gets a ladder, as in `evaluate`.
         """
-        reading, rest = split_options(options)
+        reading, rest = split_options(options, FOR_OTHER_FILES)
         resources = resources_from(rest)
-        tables.require_free(out, None, force)
-        saved = reading_with(
-            SavedModel.load(self._folder, best), reading.model_dump(exclude_unset=True)
-        )
-        table = announced(saved.read(_as_rows(data)))
+        tables.require_free(out, None, force, data)
+        saved = SavedModel.load(self._folder, best).reading(reading)
+        table = saved.read(data)
         with joined_team(resources, alone=True) as team:
-            scores = score_rows(team, saved, table.rows)
+            scores = score_rows(team, saved, table)
         if out is not None:
             column = scores.log_likelihood[:, None]
             tables.write_by_row(out, ["log_likelihood"], table.names, [column], force)
@@ -190,9 +208,9 @@ class Run:
         The fields are `mutation`, `column` (from 1) and `delta_log_likelihood`. `out` gets the
         table, and `figure` its heat map.
         """
-        tables.require_free(out, figure, force)
-        saved = reading_with(SavedModel.load(self._folder, best), reading)
-        scan = Scan.of(saved.model, saved.alphabet, read_query(saved, _as_rows(sequence)))
+        tables.require_free(out, figure, force, sequence)
+        saved = SavedModel.load(self._folder, best).reading(reading_from(reading, FOR_OTHER_FILES))
+        scan = Scan.of(saved.model, saved.alphabet, read_query(saved, sequence))
         records = scan.table()
         if figure is not None:
             from ptt_dist.analysis.answers import maps  # Matplotlib takes a second to load.
@@ -251,9 +269,9 @@ class Run:
 
         With `inputs`, its log-odds b + v·W, which do not saturate.
         """
-        tables.require_free(out, None, force)
-        saved = reading_with(SavedModel.load(self._folder, best), reading)
-        table = announced(saved.read(_as_rows(data)))
+        tables.require_free(out, None, force, data)
+        saved = SavedModel.load(self._folder, best).reading(reading_from(reading, FOR_OTHER_FILES))
+        table = saved.read(data)
         blocks = (
             part for _, part in activity_blocks(saved.model, saved.alphabet, table.rows, inputs)
         )
@@ -262,8 +280,3 @@ class Run:
         headings = [unit_name(unit) for unit in range(saved.model.shape.hidden)]
         tables.write_by_row(out, headings, table.names, blocks, force)
         return None
-
-
-def _as_rows(source: Any) -> Any:
-    """An array may be a single row."""
-    return np.atleast_2d(source) if isinstance(source, np.ndarray) else source

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ptt_dist.analysis.reading import announced
 from ptt_dist.data.alphabet import Alphabet
+from ptt_dist.data.options import ReadOptions
 from ptt_dist.data.read import load_table
 from ptt_dist.data.table import Table
 from ptt_dist.errors import DamagedRun, InputError, PttError
@@ -67,10 +69,21 @@ class SavedModel:
     def rows(self) -> StoredRows:
         return StoredRows.open(self.folder)
 
+    def reading(self, options: ReadOptions) -> "SavedModel":
+        """This model, reading other files with the `options` that are set in place of its own."""
+        if options.named_alphabet not in (None, self.alphabet):
+            raise InputError(
+                f"{self.folder.path} is a model of {self.alphabet.name} data, but --alphabet says "
+                f"{options.alphabet}. Leave out --alphabet."
+            )
+        changed = options.model_dump(exclude_unset=True)
+        return replace(self, settings=self.settings.model_copy(update=changed))
+
     def read(self, source: DataSource) -> Table:
-        """Other rows, read as the run's own were."""
-        names = stored_names(self.folder, "site")
-        return load_table(source, self.alphabet, self.model.shape.sites, self.settings, names)
+        """Other rows, read as the run's own were. An array may be a single row."""
+        source = np.atleast_2d(source) if isinstance(source, np.ndarray) else source
+        sites, names = self.model.shape.sites, stored_names(self.folder, "site")
+        return announced(load_table(source, self.alphabet, sites, self.settings, names))
 
     @property
     def serials(self) -> list[int]:

@@ -47,7 +47,7 @@ def _conclude(
     end_with(verdict)
 
 
-@options.with_reading_flags
+@options.with_flags_for_other_files
 def score(
     run: options.RunPath,
     file: Rows,
@@ -70,7 +70,7 @@ def score(
     )  # fmt: skip
 
 
-@options.with_reading_flags
+@options.with_flags_for_other_files
 def mutations(
     run: options.RunPath,
     out: Out,
@@ -113,7 +113,7 @@ def contacts(
     _conclude(f"{len(pairs):,} pairs", out, path, _verdict(run, best), as_json)
 
 
-@options.with_reading_flags
+@options.with_flags_for_other_files
 def activities(
     run: options.RunPath,
     file: Rows,

@@ -3,6 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
+import ptt_dist
 from ptt_dist.cli import display, options
 
 _SHOWN_LETTERS = 76
@@ -11,9 +12,7 @@ _SHOWN_LETTERS = 76
 @options.with_reading_flags
 def inspect(data: options.Data, as_json: options.Json = False, *, reading: dict[str, Any]) -> None:
     """Say how a data file is read, and what is dropped or changed."""
-    from ptt_dist.analysis import inspection
-
-    found = inspection.inspect(data, **reading)
+    found = ptt_dist.inspect(data, **reading)
     if as_json:
         display.print_json(asdict(found))
         return

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 from pydantic.fields import FieldInfo
 
-from ptt_dist.data.options import ReadOptions
+from ptt_dist.data.options import FOR_OTHER_FILES, ReadOptions
 from ptt_dist.errors import InputError
 from ptt_dist.training.settings import Resources, Settings, known_names
 
@@ -69,10 +69,11 @@ def _parameter(name: str, kind: Any, option: Any) -> inspect.Parameter:
     )
 
 
-def _flag(name: str) -> inspect.Parameter:
+def _flag(name: str, default: str | None = None) -> inspect.Parameter:
     field = {**Settings.model_fields, **Resources.model_fields}[name]
-    default = "" if field.default is None else f" Default: {field.default}."
-    option = typer.Option(metavar=FLAGS[name], help=f"{field.description}.{default}")
+    default = default or field.default
+    more = "" if default is None else f" Default: {default}."
+    option = typer.Option(metavar=FLAGS[name], help=f"{field.description}.{more}")
     return _parameter(name, str | None, option)
 
 
@@ -117,11 +118,19 @@ def with_setting_flags(command: Command) -> Command:
     return _with_parameters(command, gathering, "settings", flags)
 
 
-def with_reading_flags(command: Command) -> Command:
-    """Give a command the flags that say how a file is read, gathered in its parameter `reading`."""
-
+def _with_reading(command: Command, flags: dict[str, inspect.Parameter]) -> Command:
     def gathering(**arguments: Any) -> None:
-        reading = _take_given(arguments, ReadOptions.model_fields)
+        reading = _take_given(arguments, flags)
         command(**arguments, reading=reading)
 
-    return _with_parameters(command, gathering, "reading", [*map(_flag, ReadOptions.model_fields)])
+    return _with_parameters(command, gathering, "reading", list(flags.values()))
+
+
+def with_reading_flags(command: Command) -> Command:
+    """Give a command the flags that say how a file is read, gathered in its parameter `reading`."""
+    return _with_reading(command, {name: _flag(name) for name in ReadOptions.model_fields})
+
+
+def with_flags_for_other_files(command: Command) -> Command:
+    """Likewise, but only those that can be said anew of a file that a run tests or scores."""
+    return _with_reading(command, {name: _flag(name, "the run's") for name in FOR_OTHER_FILES})

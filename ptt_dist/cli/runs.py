@@ -61,6 +61,7 @@ def train(
         )
 
 
+@options.with_flags_for_other_files
 def evaluate(
     run: options.RunPath,
     test: options.Test = None,
@@ -84,13 +85,15 @@ def evaluate(
     device: options.Device = None,
     threads: options.Threads = None,
     as_json: options.Json = False,
+    *,
+    reading: dict[str, Any],
 ) -> None:
     """Print log Z and the likelihood of --test, else of the held-out, else the training rows."""
     opened, score = ptt_dist.Run(run), None
     common: dict[str, Any] = {"best": best, "device": device, "threads": threads}
     if isl is not None:
         score = opened.isl(isl, method=isl_method, count=isl_count, **common)
-    result = opened.evaluate(test, ladder=ladder, **common)
+    result = opened.evaluate(test, ladder=ladder, **common, **reading)
     show_evaluation(result, as_json, score)
     end_with(result.verdict)
 

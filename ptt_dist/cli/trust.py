@@ -64,7 +64,9 @@ def audit(
 def sample(
     run: options.RunPath,
     count: Annotated[int, typer.Option(metavar="N", help="How many samples.")],
-    out: Annotated[Path, typer.Option(metavar="FILE", help=".fasta, .txt, .npy or .zarr.")],
+    out: Annotated[
+        Path, typer.Option(metavar="FILE", help=".fasta, .txt, .tsv, .csv, .npy or .zarr.")
+    ],
     seed: options.Seed = 0,
     clamp: Annotated[
         str | None,
@@ -109,7 +111,7 @@ def import_(
     weights: Annotated[
         str | None,
         typer.Option(
-            metavar="auto|none|FILE", help="Row weights. Default: none, or auto if rbms used any."
+            metavar="auto|none|FILE", help="Row weights. Default: none, or as rbms had them."
         ),
     ] = None,
     seed: options.Seed = 0,

@@ -1,8 +1,7 @@
 """The symbols that a site can take. A state is the index of its letter."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-
-import numpy as np
 
 from ptt_dist.errors import InputError
 
@@ -34,7 +33,7 @@ class Alphabet:
         """The word for this alphabet in messages."""
         return _NAMES.get(self, repr(self.letters))
 
-    def decode(self, row: np.ndarray) -> str:
+    def decode(self, row: Iterable[int]) -> str:
         """Spell a (sites,) row of states."""
         return "".join(self.letters[int(state)] for state in row)
 

@@ -9,6 +9,9 @@ from ptt_dist.data.limits import MAX_STATES
 
 _ALPHABET_WORDS = ("auto", *BY_NAME)
 
+# What can be said anew of a file to test or score. For the rest, the run's columns decide.
+FOR_OTHER_FILES = ("alphabet", "missing", "unphased", "multiallelic", "id_columns", "coding")
+
 
 def _option(default: Any, metavar: str, description: str, **bounds: Any) -> Any:
     extra: dict[str, Any] = {"metavar": metavar}

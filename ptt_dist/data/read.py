@@ -25,17 +25,21 @@ def load_table(
     columns: int | None = None,
     options: ReadOptions | None = None,
     site_names: Names | None = None,
+    *,
+    trained_on: bool = False,
 ) -> Table:
     """Read a data set, or raise InputError with the place, the cause and the remedy.
 
     `alphabet`, `columns` and `site_names` are those of a run that the data must match. No row is
-    then dropped, and no site unless the names say which ones the run has. A writable, C-contiguous
-    uint8 array is used as it is, without a copy.
+    then dropped, and no site unless the names say which ones the run has; but what an outside
+    model was `trained_on` is read as `train` would. A writable, C-contiguous uint8 array is used
+    as it is, without a copy.
     """
     options = options or ReadOptions()
     alphabet = alphabet or options.named_alphabet
+    for_run = columns is not None and not trained_on
     try:
-        table = _read(source, Request(options, alphabet, columns, site_names))
+        table = _read(source, Request(options, alphabet, columns, site_names, for_run))
     except MemoryError:
         name = "The array" if isinstance(source, np.ndarray) else source
         raise InputError(
@@ -48,12 +52,17 @@ def load_table(
             + ("Check --alphabet." if columns is None else "Give data like the training data.")
         )
     if columns is not None and table.rows.shape[1] != columns:
+        align = (
+            " Align sequences to the family, with inserted residues in lower case, as "
+            "`hmmalign --outformat A2M` does."
+        )
         raise InputError(
             f"{table.source} has {table.rows.shape[1]} columns, but {columns} are expected. "
             "Give data with the same columns as the training data."
-            + (" Write inserted residues in lower case." if table.positions is not None else "")
+            + align
+            * (for_run and table.positions is not None)
         )
-    return table.head(options.first_rows) if options.first_rows and columns is None else table
+    return table.head(options.first_rows) if options.first_rows and not for_run else table
 
 
 def _read(source: str | os.PathLike | np.ndarray, request: Request) -> Table:

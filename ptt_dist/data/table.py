@@ -27,6 +27,7 @@ class Table:
     # inserted residues counted and gaps not; 0 at its gaps. None if the data are no alignment.
     positions: np.ndarray | None = None
     grey_levels: np.ndarray | None = None  # Like `rows`, where those were cut from images.
+    offers_weights: bool = False  # The source also serves as its own file of weights.
     format: str = "built-in"  # What the source was recognised as.
 
     def __post_init__(self) -> None:

@@ -1,4 +1,4 @@
-"""The user's own row weights: an array, an .npy file, or text with a number per row."""
+"""The user's own row weights: an array, an .npy or HDF5 file, or text with a number per row."""
 
 import csv
 import io
@@ -10,6 +10,7 @@ from itertools import chain
 import numpy as np
 from numpy.typing import NDArray
 
+from ptt_dist.data.formats.containers import HDF5, hdf5_weights
 from ptt_dist.data.stream import Stream, open_stream, quote
 from ptt_dist.data.table import Table
 from ptt_dist.errors import InputError
@@ -32,7 +33,9 @@ def load_weights(source: str | Sequence[float], table: Table) -> Weights:
         raise InputError(f"--weights {source}: there is no such file. Give auto, none or a file.")
     with open_stream(source) as stream:
         if stream.head.startswith(_NPY):
-            return _checked(_read_npy(stream, table), table, source)
+            return _checked(_vector(source, _read_npy(stream, table)), table, source)
+        if HDF5.match(stream.head):
+            return _checked(_vector(source, hdf5_weights(stream)), table, source)
         return _read_text(stream, table)
 
 
@@ -55,18 +58,21 @@ def _checked(values: Weights, table: Table, name: str, lines: Sequence[int] = ()
     return values + 0.0  # -0.0 would have another fingerprint.
 
 
-def _read_npy(stream: Stream, table: Table) -> Weights:
+def _read_npy(stream: Stream, table: Table) -> np.ndarray:
     content = io.BufferedReader(stream).read(16 * len(table.rows) + (1 << 20))
     try:
-        values = np.load(io.BytesIO(content), allow_pickle=False)
+        return np.load(io.BytesIO(content), allow_pickle=False)
     except Exception as error:  # NumPy's parser of headers raises many kinds.
         raise InputError(
             f"{stream.name} is damaged, or is no array of {len(table.rows):,} numbers ({error}). "
             "Save one weight per row with numpy.save."
         ) from None
+
+
+def _vector(name: str, values: np.ndarray) -> Weights:
     if values.dtype.kind not in "biuf" or values.squeeze().ndim > 1:
         raise InputError(
-            f"{stream.name} holds {values.dtype} of shape {values.shape}. "
+            f"{name} holds {values.dtype} of shape {values.shape}. "
             "Save a vector with one number per row."
         )
     return values.astype(np.float64).ravel()

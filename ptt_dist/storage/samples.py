@@ -75,7 +75,8 @@ def sample_sink(path: Path, count: int, sites: int, letters: str, force: bool) -
     if suffix not in (*FASTA, ".txt", ".npy"):
         raise InputError(
             f"Cannot tell a format from the name {path}. "
-            "End it in .fasta, .txt or .npy, perhaps followed by .gz, or in .zarr."
+            "End it in .fasta, .txt or .npy, perhaps followed by .gz, or in .zarr. "
+            "Binary rows also go to .tsv or .csv."
         )
     with new_file(path, force) as stream:
         if suffix == ".npy":

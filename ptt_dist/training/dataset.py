@@ -67,7 +67,10 @@ class Inputs:
 
     @classmethod
     def read(cls, data: DataSource, test: DataSource | None, options: ReadOptions) -> "Inputs":
-        table = load_table(data, options=options)
+        return cls.beside(load_table(data, options=options), test, options)
+
+    @classmethod
+    def beside(cls, table: Table, test: DataSource | None, options: ReadOptions) -> "Inputs":
         alike = table.alphabet, table.rows.shape[1], options, table.site_names
         return cls(table, None if test is None else load_table(test, *alike))
 

@@ -109,7 +109,7 @@ def _numbers(name: str, positions: Positions) -> list[str]:
 
 
 def _first_record(saved: SavedModel, source: str) -> Table:
-    """With all its letters as columns, and whatever the lengths of the FASTA records after it."""
+    """Whatever the FASTA records after it. Unless it is aligned, all its letters are columns."""
     options, headers = saved.settings.model_copy(update={"inserts": "keep"}), 0
     with open_stream(source) as stream, tempfile.NamedTemporaryFile() as copy:
         for _, line in stream.lines():
@@ -118,7 +118,11 @@ def _first_record(saved: SavedModel, source: str) -> Table:
                 break
             copy.write(line + b"\n")
         copy.flush()
-        return replace(load_table(copy.name, saved.alphabet, None, options), source=source)
+        try:
+            table = load_table(copy.name, saved.alphabet, saved.model.shape.sites, options)
+        except InputError:
+            table = load_table(copy.name, saved.alphabet, None, options)
+    return announced(replace(table, source=source))
 
 
 def _read(saved: SavedModel, source: DataSource, may_be_unaligned: bool) -> Table:
@@ -138,7 +142,7 @@ def read_query(saved: SavedModel, source: DataSource | None) -> Query:
     if source is None:
         names, (row, positions) = stored_names(saved.folder, "train"), _first_row(saved, gap)
     else:
-        table = announced(_read(saved, source, may_be_unaligned=gap >= 0))
+        table = _read(saved, source, may_be_unaligned=gap >= 0)
         names, row = table.names, table.rows[0]
         positions = _counted(row, gap) if table.positions is None else table.positions
         # With as many inserts as gaps, an unaligned sequence has the right length by chance.

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from ptt_dist.analysis.auditing import checked_partition
 from ptt_dist.analysis.saved import SavedModel
-from ptt_dist.data.table import row_blocks
+from ptt_dist.data.table import Table, row_blocks
 from ptt_dist.errors import PttError
 from ptt_dist.sampling.team import Team
 
@@ -17,13 +17,14 @@ class Scores:
     """What `Run.score` found."""
 
     log_likelihood: NDArray[np.float64]  # (rows,), in nats.
+    names: list[str] | None  # Of the rows, where their file has them.
     log_z: float
     log_z_error: float  # Its standard error. All rows share it, so differences are exact.
     verdict: str
 
 
-def score_rows(team: Team, saved: SavedModel, rows: NDArray[np.uint8]) -> Scores:
-    partition = checked_partition(team, saved)
+def score_rows(team: Team, saved: SavedModel, table: Table) -> Scores:
+    rows, partition = table.rows, checked_partition(team, saved)
     if partition.log_z is None:
         raise PttError(
             f"The model of {saved.folder.path} has no log Z, so its scores cannot be normalised. "
@@ -33,4 +34,5 @@ def score_rows(team: Team, saved: SavedModel, rows: NDArray[np.uint8]) -> Scores
     for block in row_blocks(len(rows), max(rows.shape[1], saved.model.shape.hidden)):
         energies = machine.evaluate(team.upload(np.array(rows[block])))[1]
         values[block] = -energies.cpu().numpy() - partition.log_z
-    return Scores(values, partition.log_z, partition.error or 0.0, saved.verdict)
+    names = list(table.names) if table.names else None
+    return Scores(values, names, partition.log_z, partition.error or 0.0, saved.verdict)

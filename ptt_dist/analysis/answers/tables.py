@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,14 @@ PathLike = str | os.PathLike[str]
 _FIGURES = (".png", ".pdf")
 
 
-def require_free(out: PathLike | None, figure: PathLike | None, force: bool) -> None:
+def require_free(
+    out: PathLike | None, figure: PathLike | None, force: bool, source: object = None
+) -> None:
+    """Not even `force` replaces the `source` of the answers."""
+    if out is not None and isinstance(source, str | os.PathLike):
+        with suppress(OSError, ValueError):
+            if Path(out).samefile(source):
+                raise InputError(f"--out {out} is the file to be read. Choose another name.")
     if out is not None and Path(out).suffix.lower() in (*_FIGURES, ".xlsx", ".xls", ".npy"):
         raise InputError(f"--out {out} is for a table of text. End its name in .tsv or .csv.")
     if figure is not None and Path(figure).suffix.lower() not in _FIGURES:
@@ -37,6 +45,17 @@ def write_by_row(
     """Blocks of (rows, headings). A row without a name gets its number, from 1."""
     values = (row.tolist() for block in blocks for row in block)
     lines = ([(names[n] if names else "") or n + 1, *row] for n, row in enumerate(values))
+    write_table(Path(out), ["name", *headings], lines, force)
+
+
+def is_table(out: PathLike) -> bool:
+    return Path(out).name.lower().removesuffix(".gz").endswith((".tsv", ".csv"))
+
+
+def write_samples(out: PathLike, rows: NDArray[np.uint8], sites: Names | None, force: bool) -> None:
+    """Binary rows under their sites' names, or else the columns' numbers."""
+    headings = map(str, sites or range(1, rows.shape[1] + 1))
+    lines = ([f"sample_{n}", *row.tolist()] for n, row in enumerate(rows, 1))
     write_table(Path(out), ["name", *headings], lines, force)
 
 

@@ -1,8 +1,10 @@
 """`.npz`, HDF5 and Zarr: named arrays, of which one is the data."""
 
 import math
+import re
 import zipfile
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,7 +19,8 @@ from ptt_dist.data.stream import Stream, refusing_damage
 from ptt_dist.data.table import BLOCK_CELLS, Table
 from ptt_dist.errors import InputError
 
-_RBMS_DATA = "samples"
+HDF5 = re.compile(rb"(?s)(.{512})?\x89HDF")
+_RBMS_DATA, _RBMS_WEIGHTS = "samples", "weights"
 _MOST_LISTED = 8
 
 
@@ -35,27 +38,49 @@ def read_npz(stream: Stream, request: Request) -> Table:
     return _noted(replace(table, format="npz"), key, layouts)
 
 
-def read_hdf5(stream: Stream, request: Request) -> Table:
+@contextmanager
+def _datasets(stream: Stream) -> Iterator[dict[str, Any]]:
     import h5py
 
     with stream.whole() as file, refusing_damage(stream.name, "HDF5"), h5py.File(file) as root:
         found: dict[str, Any] = {}
         root.visititems(found.__setitem__)
-        layouts = {
-            key: Layout(node.shape or (), node.dtype)
-            for key, node in found.items()
-            if isinstance(node, h5py.Dataset)
-        }
+        yield {key: node for key, node in found.items() if isinstance(node, h5py.Dataset)}
+
+
+def _readable(stream: Stream, key: str, dataset: Any) -> Any:
+    if dataset.external or dataset.is_virtual:
+        raise InputError(
+            f"{stream.name}: the values of {key!r} are kept in other files. "
+            "Save them in the file itself."
+        )
+    limits.check_expansion(stream.name, stream.stored, dataset.nbytes)
+    return dataset
+
+
+def read_hdf5(stream: Stream, request: Request) -> Table:
+    with _datasets(stream) as found:
+        layouts = {key: Layout(node.shape or (), node.dtype) for key, node in found.items()}
         key = _choose(stream.name, layouts, request)
-        dataset = found[key]
-        if dataset.external or dataset.is_virtual:
-            raise InputError(
-                f"{stream.name}: the values of {key!r} are kept in other files. "
-                "Save them in the file itself."
-            )
-        limits.check_expansion(stream.name, stream.stored, dataset.nbytes)
-        table = read_blocks(stream.name, "HDF5", layouts[key], _blocks(dataset), request)
+        blocks = _blocks(_readable(stream, key, found[key]))
+        table = read_blocks(stream.name, "HDF5", layouts[key], blocks, request)
+    weights = layouts.get(_RBMS_WEIGHTS)
+    if weights and weights.shape == (len(table.rows),) and not request.for_run:
+        del layouts[_RBMS_WEIGHTS]
+        note = f"its array {_RBMS_WEIGHTS!r} counts if this file is given to --weights"
+        table = replace(table, notes=(*table.notes, note), offers_weights=True)
     return _noted(table, key, layouts)
+
+
+def hdf5_weights(stream: Stream) -> np.ndarray:
+    """The row weights that a data set of rbms may hold."""
+    with _datasets(stream) as found:
+        if _RBMS_WEIGHTS not in found:
+            raise InputError(
+                f"{stream.name} has no array {_RBMS_WEIGHTS!r}. Save one number per row under "
+                "that name, or give another --weights."
+            )
+        return np.asarray(_readable(stream, _RBMS_WEIGHTS, found[_RBMS_WEIGHTS])[()])
 
 
 def read_zarr(name: str, folder: Path, request: Request) -> Table:

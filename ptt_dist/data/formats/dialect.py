@@ -102,6 +102,8 @@ def find_dialect(lines: Sequence[bytes], request: Request) -> Dialect:
     given = request.options.id_columns
     if given is not None and (not request.for_run or width - given == request.columns):
         ids = given
+    elif given and request.site_names and width - given > len(request.site_names):
+        ids = max(ids, given)  # It has more sites than the run, which the names will sort out.
     header = above if above and len(above) in (width, width - ids) else None
     name_column = max(
         range(min(ids, width)), key=lambda j: len({fields[j] for fields in body}), default=None

@@ -98,7 +98,7 @@ class _Rows:
 
     def has_inserts(self) -> bool:
         """Tell A2M from FASTA whose case means nothing, such as soft-masked DNA."""
-        if self.request.for_run and self.request.columns in (self.width, len(self.matches)):
+        if self.request.columns in (self.width, len(self.matches)):
             return self.request.columns != self.width
         if not self.matches.strip(b"-") or len(self.matches) == self.width:
             return False
@@ -112,7 +112,7 @@ class _Rows:
             even &= bool(((is_dot | is_lower).sum(axis=1) == self.width - len(self.matches)).all())
         if not lower:
             return whole_columns
-        if even and not dotted and 2 * len(self.matches) < self.width:
+        if even and not (dotted or self.request.for_run) and 2 * len(self.matches) < self.width:
             raise InputError(
                 f"{self.name}, {self.first.place}: most letters are in lower case, which marks "
                 "insertions in A2M and A3M. Give --inserts keep if they are ordinary columns, "
@@ -121,10 +121,13 @@ class _Rows:
         return even or dotted
 
     def _uneven(self, row: int, matches: int) -> InputError:
+        remedy = " or, if they are ordinary columns, give --inserts keep" * (
+            not self.request.for_run
+        )
         return InputError(
             f"{self.name}, {self.place(row)}: {matches} columns without lower case and dots, "
             f"which mark insertions in A2M and A3M, but {self.first.place} has "
-            f"{len(self.matches)}. Mend it or, if they are ordinary columns, give --inserts keep."
+            f"{len(self.matches)}. Mend it{remedy}."
         )
 
     def ragged(self, record: _Record, stops: int) -> InputError:

@@ -151,7 +151,7 @@ def _match_columns(
     width = letters.shape[1]
     every = np.ones(width, bool)
     choice = request.options.inserts
-    if request.for_run:
+    if request.for_run or (request.columns and choice == "auto"):
         choice = "keep" if request.columns == width else "drop"
     if choice == "keep" or (choice == "auto" and not reference):
         return every

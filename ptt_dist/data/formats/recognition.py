@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 from ptt_dist.data.formats.arrays import read_idx, read_npy
-from ptt_dist.data.formats.containers import read_hdf5, read_npz
+from ptt_dist.data.formats.containers import HDF5, read_hdf5, read_npz
 from ptt_dist.data.formats.fasta import read_fasta
 from ptt_dist.data.formats.interleaved import CLUSTAL, STOCKHOLM, read_clustal, read_stockholm
 from ptt_dist.data.formats.request import Request
@@ -26,7 +26,7 @@ _Signatures = dict[bytes, Reader | tuple[str, str]]
 _BYTES: _Signatures = {
     rb"\x93NUMPY": read_npy,
     rb"PK\x03\x04": read_npz,  # Any other zip has been unpacked.
-    rb"(?s)(.{512})?\x89HDF": read_hdf5,
+    HDF5.pattern: read_hdf5,
     rb"\x00\x00\x08\x03": read_idx,
     rb"\x00\x00\x08\x01": ("an idx file of labels", "Give the file of images, *-idx3-ubyte."),
     rb"BCF\x02": ("a BCF file", "Convert it with `bcftools view -Oz`."),

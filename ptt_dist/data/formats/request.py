@@ -11,14 +11,10 @@ from ptt_dist.data.options import ReadOptions
 class Request:
     options: ReadOptions
     alphabet: Alphabet | None  # The run's or the user's.
-    columns: int | None = None  # The run's, if the file is to be tested or scored.
+    columns: int | None = None  # Of the model, if there is one already.
     site_names: Names | None = None  # Likewise.
+    for_run: bool = False  # To test or score: the options were given for another file, and yield.
     own_array: str | None = None  # From FILE:NAME, which overrides the option for one file.
-
-    @property
-    def for_run(self) -> bool:
-        """The options were then given for another file, and yield to the run's columns."""
-        return self.columns is not None
 
     @property
     def drops_ragged(self) -> bool:

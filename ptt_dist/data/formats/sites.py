@@ -59,7 +59,7 @@ def _refusal(name: str, faults: list[tuple[Fault, np.ndarray]], request: Request
         flag = f"--{fault.option}"
         remedy = f"give {flag} drop to leave out those sites, or {flag} {keep} ({effect})"
         if request.for_run:
-            remedy = f"the run needs them, so mend them or train with {flag} {keep} ({effect})"
+            remedy = f"the run needs them, so mend them or give {flag} {keep} ({effect})"
         sentences.append(f"Sites with {what}: {len(hit):,}; {remedy}.")
     return InputError(" ".join(sentences))
 

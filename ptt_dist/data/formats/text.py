@@ -169,19 +169,28 @@ def _table(read: _Rows, notes: tuple[str, ...], request: Request) -> Table:
     for block in row_blocks(*rows.shape):
         rows[block] = rows[block] == 1
     headings = [heading.strip() for heading in (read.dialect.header or [])[-read.columns :]]
+    # Without a header, the sites of a table that lost some are known by their places.
+    places = (b"%d_of_%d" % (j + 1, read.columns) for j in range(read.columns))
+    if not headings and _is_placed(request.site_names) and read.columns != request.columns:
+        headings = list(places)
     missing = np.isin(np.arange(read.columns), list(read.missing))
     fault = Fault("missing", missing, read.missing.__getitem__)
     site_names = Names.of(headings) if headings else None
     chosen, site_notes = choose_sites(read.name, read.columns, site_names, [fault], request)
     if not np.array_equal(chosen, np.arange(read.columns)):
         rows = np.ascontiguousarray(rows[:, chosen])
-        site_names = Names.of(headings[j] if headings else b"%d" % (j + 1) for j in chosen)
+        headings = headings or list(places)
+        site_names = Names.of(headings[j] for j in chosen)
     names = Names(np.frombuffer(read.names, np.uint8)) if read.names.strip() else None
     owners = None if names is None else _owners(names)
     form = "hapt" if owners is not None and read.dialect.id_columns == 2 else "table"
     return Table(
         rows, BINARY, read.name, notes + site_notes, names, site_names, owners, format=form
     )
+
+
+def _is_placed(site_names: Names | None) -> bool:
+    return site_names is not None and bool(re.fullmatch(r"\d+_of_\d+", site_names[0]))
 
 
 def _owners(names: Names) -> np.ndarray | None:
