@@ -26,6 +26,10 @@ class Unsound(PttError):
     """The ladder has left equilibrium. All ranks raise this together."""
 
 
+class NotRenewed(Unsound):
+    """Some mode of a rung is too light in the rung below. A rung between the two may mend that."""
+
+
 @dataclass(frozen=True)
 class Mixing:
     warm_up: int  # Rounds.
@@ -71,7 +75,7 @@ def thermalise(ladder: Ladder, sweeps: int) -> Mixing:
         if stale <= SETTLED_SHARE or (elapsed >= limit and stale <= STUCK_SHARE):
             break
         if elapsed >= limit:
-            raise Unsound(f"{stale:.0%} of the chains were not renewed in {limit // 2} rounds")
+            raise NotRenewed(f"{stale:.0%} of the chains were not renewed in {limit // 2} rounds")
     age = ladder.clock - (_STRIDE + 1) / 2 - float(births.mean())
     return Mixing(ladder.clock - start, age, effective_lineages(trace.lineages[-1, 1]))
 

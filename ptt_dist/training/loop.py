@@ -11,7 +11,7 @@ from ptt_dist.data.alphabet import Alphabet
 from ptt_dist.errors import PttError, Stopped, Unreliable
 from ptt_dist.model.rbm import Rbm
 from ptt_dist.sampling.audit import Auditor, Claim
-from ptt_dist.sampling.equilibrium import Unsound
+from ptt_dist.sampling.equilibrium import NotRenewed, Unsound
 from ptt_dist.sampling.team import Team
 from ptt_dist.sampling.trajectory import FIRST, Trajectory
 from ptt_dist.sampling.verdict import Audit
@@ -114,14 +114,20 @@ class Trainer:
                 progress(self._progress())
         self._save()
 
-    def _next(self) -> None:
-        counters, watchdog = self.counters, self.watchdog
-        if rung := self.method.settle(self.rows.train.sample):
+    def _settle(self, early: bool = False) -> bool:
+        counters = self.counters
+        if rung := self.method.settle(self.rows.train.sample, early):
             self._note("rung", rung)
-            watchdog.ledger.trained += rung["sweeps"]
+            self.watchdog.ledger.trained += rung["sweeps"]
             counters.sound_rungs += 1
             if counters.halvings and counters.sound_rungs >= RUNGS_TO_RECOVER:
                 counters.halvings, counters.sound_rungs = counters.halvings - 1, 0
+        return bool(rung)
+
+    def _next(self) -> None:
+        counters, watchdog = self.counters, self.watchdog
+        while self._settle():
+            pass
         if counters.update == self.settings.updates or counters.ended_early:
             self._finish()
             return
@@ -140,7 +146,12 @@ class Trainer:
             self._save()
 
     def _finish(self) -> None:
-        score = self._measure(final=True)
+        try:
+            score = self._measure(final=True)
+        except NotRenewed:
+            if self._settle(early=True):  # Then the next try has a shorter ladder to renew.
+                return
+            raise
         if self.settings.audit == "on":
             chains = self.method.ladder.population(self.method.ladder.top).states
             claim = Claim(score.log_z, score.log_z_error or 0, chains, self.method.mixing)

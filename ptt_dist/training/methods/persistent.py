@@ -61,7 +61,7 @@ class PersistentChains:
     def rungs(self) -> int:
         return 0
 
-    def settle(self, data: NDArray[np.uint8]) -> Record | None:
+    def settle(self, data: NDArray[np.uint8], early: bool = False) -> Record | None:
         """Slow work between updates, which may be stopped and begun again. Returns its metrics."""
         return None
 

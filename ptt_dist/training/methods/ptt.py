@@ -10,6 +10,7 @@ from ptt_dist.kernels.counters import derive
 from ptt_dist.model.rbm import Rbm
 from ptt_dist.sampling.chains import Population
 from ptt_dist.sampling.equilibrium import (
+    NotRenewed,
     glance_at_links,
     measure_links,
     require_overlap,
@@ -24,6 +25,7 @@ from ptt_dist.training.methods.freezing import Phase, next_phase
 from ptt_dist.training.methods.persistent import PersistentChains
 
 TRAVEL_ROUNDS = 32  # Over which round trips are counted.
+MAX_HALVINGS = 3  # Of one link, before training is rewound instead.
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,16 +98,36 @@ class TrajectoryTempering(PersistentChains):
     def rungs(self) -> int:
         return len(self.trajectory.serials) + len(self.live) + 1
 
-    def settle(self, data: NDArray[np.uint8]) -> Record | None:
-        """With a rung too many, the lowest live one becomes the reservoir."""
-        if self.settings.live_rungs == "all" or len(self.live) < self.settings.live_rungs:
+    def settle(self, data: NDArray[np.uint8], early: bool = False) -> Record | None:
+        """With a rung too many, or `early`, the lowest live one becomes the reservoir.
+
+        If its chains are not renewed, a model on the way to it does, and the next call tries again.
+        """
+        most = self.settings.live_rungs
+        if most == "all" or len(self.live) < (1 if early else most):
             return None
-        top, lowest = self._gather(), self.live[0]
-        build = self.trajectory.extend(lowest.model, lowest.update, lowest.serial, data)
-        del self.live[0]
+        top, lowest, trajectory = self._gather(), self.live[0], self.trajectory
+        model, update, serial = lowest.model, lowest.update, lowest.serial
+        for halvings in range(MAX_HALVINGS + 1):
+            try:
+                build = trajectory.extend(model, update, serial, data)
+                break
+            except NotRenewed:
+                serial = (trajectory.serials[-1] + serial) // 2
+                if halvings == MAX_HALVINGS or serial == trajectory.serials[-1]:
+                    raise
+                model, update = (
+                    trajectory.source.model.towards(model, 0.5),
+                    (trajectory.update + update) // 2,
+                )
+        if serial == lowest.serial:
+            del self.live[0]
+        if not self.live:
+            self.phase, self.aside = "open", None
         self.ladder = self._assemble(*top, self.key, self.ladder.clock)
         return {
-            "frozen_at": lowest.update,
+            "frozen_at": update,
+            "interpolated": serial != lowest.serial,
             "log_z": self.trajectory.log_z.value,
             "log_z_error": self.trajectory.log_z.error,
             "acceptance": build.link.acceptance,
