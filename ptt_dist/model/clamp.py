@@ -40,7 +40,8 @@ class Clamp:
                 f"--clamp has {len(row)} letters, but the model has {sites} columns. Give a whole "
                 f"row with {FREE} at the free sites, or items such as 12=W,30=GKS."
             )
-        fixed = {site: letter.upper() for site, letter in enumerate(row) if letter != FREE}
+        given = {site: letter for site, letter in enumerate(row) if letter != FREE}
+        fixed = {site: c if c in letters else c.upper() for site, c in given.items()}
         for site, letter in fixed.items():
             if letter not in letters:
                 raise InputError(

@@ -170,8 +170,8 @@ class CpuKernels(Kernels):
         key = thread, sites, letters, hidden
         if key not in self._scratch:
             width = _vectors(hidden) * LANES
-            # Weights that overflow the cache are streamed once for as many chains as possible.
             tile = lookup.ROWS if self.arithmetic == "lookup" else TILE_ROWS
+            # Weights that overflow the cache are streamed once for as many chains as possible.
             block = max(96, tile) if sites * letters * hidden < 1 << 19 else 1024
             shapes = (
                 (self.word, block, _depth(_vectors(sites) * LANES * (letters == 1), self.word)),
@@ -183,7 +183,7 @@ class CpuKernels(Kernels):
             parts = [_empty(*shape) for shape in shapes]
             for part in parts:
                 part.fill(0)  # Rows that fill up a tile are multiplied too.
-            self._scratch[key] = gibbs.Scratch(*parts, _lookup_space(self.arithmetic))
+            self._scratch[key] = gibbs.Scratch._make([*parts, _lookup_space(self.arithmetic)])
         return self._scratch[key]
 
 
