@@ -1,7 +1,9 @@
 """The command line, in this process."""
 
+import io
 import logging
-from contextlib import chdir
+from contextlib import chdir, redirect_stderr, redirect_stdout
+from subprocess import CompletedProcess
 
 import pytest
 
@@ -17,3 +19,10 @@ def command(folder, *arguments):
         for name in ("handlers", "propagate", "level"):  # The command takes the logger over.
             patch.setattr(logger, name, getattr(logger, name))
         return _run(Launch(), together=False)
+
+
+def captured(folder, *arguments):
+    """Its exit status and both streams, as `subprocess.run` gives them."""
+    with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as err:
+        status = command(folder, *arguments)
+    return CompletedProcess(arguments, status, out.getvalue(), err.getvalue())

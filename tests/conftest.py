@@ -12,6 +12,15 @@ settings.load_profile("seeded")
 
 SHARED_DATA = Path(os.environ.get("PTT_DIST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
+# Workers take whole files in this order, so that the short ones fill the gaps at the end.
+LONGEST_FIRST = """slurm launchers layouts gpu_kernels faults training kernels audit sampling ladder
+    report scale resume methods"""
+
+
+def pytest_collection_modifyitems(items):
+    places = {f"test_{name}": place for place, name in enumerate(LONGEST_FIRST.split())}
+    items.sort(key=lambda item: places.get(item.path.stem, len(places)))
+
 
 @pytest.fixture(scope="session")
 def shared_data():

@@ -5,6 +5,7 @@ import os
 import pkgutil
 import resource
 import signal
+import sys
 import time
 from collections.abc import Callable
 from contextlib import contextmanager
@@ -61,6 +62,7 @@ class FullDisk:
 
     @contextmanager
     def __call__(self, *_):
+        sys.dont_write_bytecode = True  # An import would leave a torn file in the cache.
         limits = resource.getrlimit(resource.RLIMIT_FSIZE)
         resource.setrlimit(resource.RLIMIT_FSIZE, (self.room, limits[1]))
         try:

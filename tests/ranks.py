@@ -25,23 +25,25 @@ import ptt_dist
 PATIENCE = 240  # Seconds; only a hang should ever reach it.
 BINARY = "builtin:family,rows=400,columns=41,alphabet=binary"
 PROTEIN = "builtin:family,rows=400,columns=20,alphabet=protein"
-# Uneven totals, and a ladder that gains rungs fast. A reservoir has a whole shard and part of one.
+# Uneven totals, and a ladder that gains rungs fast.
 TINY = {
     "hidden": 6,
-    "updates": 48,
-    "chains": 67,
+    "updates": 34,
+    "chains": 131,
     "batch": 53,
-    "lr": 0.3,
-    "step_cap": 0.4,
+    "lr": 0.5,
+    "step_cap": 0.6,
     "decay": 0.1,
     "shrink": 0,
-    "target_acceptance": 0.45,
-    "reservoir": 10240,
+    "target_acceptance": 0.49,
+    "reservoir": 2048,
     "log_every": 5,
     "audit": "off",
     "threads": 1,
     "device": "cpu",
 }
+SHARDED = {"reservoir": 10240}  # A whole shard and part of one, at twice the cost.
+REWINDING = {"lr": 0.9, "step_cap": 0, "updates": 24, "chains": 67, "max_rewinds": 20}
 
 
 @cache
@@ -192,8 +194,12 @@ def result_of(path):
     return {**result, "evaluation": evaluation, "metrics": metrics}
 
 
+_expected = cache(result_of)
+
+
 def differences(path, other):
-    one, two = result_of(path), result_of(other)
+    """`other` is read only once, so it must not change."""
+    one, two = result_of(path), _expected(other)
     return [name for name in one | two if one.get(name) != two.get(name)]
 
 

@@ -2,13 +2,12 @@
 
 import json
 import signal
-import subprocess
-import sys
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from ranks import differences, launch, train_command
+from commands import captured
+from ranks import SHARDED, differences, launch, train_command
 from scipy.linalg import block_diag
 from tiny import SHAPES, random_model, solo_team, two_modes
 
@@ -193,9 +192,7 @@ def test_a_run_beyond_repair_is_unreliable_everywhere(tmp_path, monkeypatch):
     assert run.evaluate(best=True).verdict == run.audit(effort=0.05).verdict == "unreliable"
     assert [entry.state for entry in ptt_dist.compare([run.path]).unranked] == ["unreliable"]
     for arguments in (["evaluate", run.path], ["train", FAMILY, "--out", run.path]):
-        done = subprocess.run(
-            [sys.executable, "-m", "ptt_dist", *arguments], capture_output=True, text=True
-        )
+        done = captured(tmp_path, *arguments)
         (line,) = (line for line in done.stdout.splitlines() if line.startswith("log-likelihood"))
         assert done.returncode == 3 and "unreliable" in line
 
@@ -217,7 +214,7 @@ def audit_often():
 
 def test_audits_give_the_same_bits_on_any_layout(tmp_path):
     for layout, size in (("1x1", 1), ("2x1+1", 3)):
-        task = train_command(tmp_path / layout, audit="on", layout=layout)
+        task = train_command(tmp_path / layout, audit="on", layout=layout, **SHARDED)
         launch(size, task, dict.fromkeys(range(size), (audit_often,))).expect(0)
     assert differences(tmp_path / "1x1", tmp_path / "2x1+1") == []
     assert sum(line["event"] == "audit" for line in ptt_dist.Run(tmp_path / "1x1").metrics()) > 2

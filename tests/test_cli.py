@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from commands import captured
 
 from ptt_dist.model.exact import Enumeration
 from ptt_dist.model.rbm import Rbm
@@ -18,10 +19,6 @@ from ptt_dist.training.settings import Resources, Settings, gather_settings
 
 PROGRAM = [sys.executable, "-m", "ptt_dist"]
 SMALL = ["--hidden", "4", "--updates", "50", "--chains", "64", "--threads", "1"]
-
-
-def ptt(*arguments, cwd):
-    return subprocess.run([*PROGRAM, *arguments], cwd=cwd, capture_output=True, text=True)
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +30,8 @@ def trained(tmp_path_factory):
     )
     (folder / "settings.toml").write_text("hidden = 9\nstep-cap = 0.1\nreservoir = 2048\n")
     flags = "--config", "settings.toml", "--set", "decay=0.5", "--json", *SMALL
-    done = ptt("train", "rna.fasta", "--out", "run", *flags, cwd=folder)
+    line = [*PROGRAM, "train", "rna.fasta", "--out", "run", *flags]
+    done = subprocess.run(line, cwd=folder, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return folder, done
 
@@ -49,10 +47,10 @@ def test_train_keeps_results_and_progress_apart(trained):
 
 def test_evaluate_and_export_agree(trained):
     folder, _ = trained
-    result = json.loads(ptt("evaluate", "run", "--test", "rna.fasta", "--json", cwd=folder).stdout)
+    result = json.loads(captured(folder, "evaluate", "run", "--test", "rna.fasta", "--json").stdout)
     assert {"updates", "log_z", "log_z_error", "log_likelihood", "rungs", "verdict"} <= set(result)
     assert result["rows"] == 60 and result["log_z"] != result["exact_log_z"]
-    assert ptt("export", "run", "model.npz", cwd=folder).returncode == 0
+    assert captured(folder, "export", "run", "model.npz").returncode == 0
     arrays = np.load(folder / "model.npz", allow_pickle=False)
     assert str(arrays["alphabet"]) == "-ACGU" and arrays["weights"].shape == (12, 5, 4)
     assert Enumeration(Rbm.from_arrays(arrays)).log_z == pytest.approx(result["exact_log_z"])
@@ -78,7 +76,7 @@ def test_evaluate_and_export_agree(trained):
 def test_bad_input_is_explained_and_changes_nothing(arguments, words, trained):
     folder, _ = trained
     (folder / "taken.npz").write_text("mine")
-    done = ptt(*arguments.split(), cwd=folder)
+    done = captured(folder, *arguments.split())
     assert (done.returncode, done.stdout) == (2, "") and "Traceback" not in done.stderr
     assert all(word in done.stderr for word in words), done.stderr
     assert not (folder / "new").exists() and (folder / "taken.npz").read_text() == "mine"
@@ -94,6 +92,7 @@ def test_help_does_not_load_torch(command):
 def test_a_terminal_gets_a_bar(tmp_path):
     ours, theirs = pty.openpty()
     arguments = [*PROGRAM, "train", "builtin:family,rows=99,columns=9", "--out", "run", *SMALL]
+    arguments += "--set", "reservoir=2048", "--audit", "off"
     environment = {**os.environ, "TERM": "xterm", "COLUMNS": "120"}
     with subprocess.Popen(arguments, cwd=tmp_path, stdout=theirs, stderr=theirs, env=environment):
         os.close(theirs)

@@ -2,10 +2,10 @@
 
 import json
 import shutil
-import subprocess
 
 import pytest
-from cluster import DATA, PATIENCE, PTT_DIST, TINY, plain_environment
+from cluster import DATA, TINY
+from commands import captured
 
 import ptt_dist
 from ptt_dist.analysis.compare import compare
@@ -36,10 +36,7 @@ def runs(tmp_path_factory):
 
 
 def command(runs, *arguments):
-    options = {"cwd": runs, "env": plain_environment(), "timeout": PATIENCE}
-    return subprocess.run(
-        [*PTT_DIST, "compare", *arguments], capture_output=True, text=True, **options
-    )
+    return captured(runs, "compare", *arguments)
 
 
 def test_runs_are_ranked_by_the_likelihood_that_evaluate_gives(runs):

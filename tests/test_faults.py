@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 from contextlib import ExitStack
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import psutil
@@ -35,6 +35,7 @@ from faults import (
 from ranks import (
     BINARY,
     PATIENCE,
+    SHARDED,
     TINY,
     Ranks,
     assert_tidy,
@@ -59,13 +60,13 @@ import ptt_dist
 FREEZE = Signal(signal.SIGSTOP)
 
 
-def builds():
-    return [line["update"] for line in events(reference(), "rung")]
+def builds(**changes):
+    return [line["update"] for line in events(reference(**changes), "rung")]
 
 
-def assert_resumes_to_the_same(out):
-    train(out)
-    assert differences(out, reference()) == []
+def assert_resumes_to_the_same(out, **changes):
+    train(out, **changes)
+    assert differences(out, reference(**changes)) == []
     assert status(out) == {"state": "finished", "exit_status": 0, "message": ""}
     assert_tidy(out)
 
@@ -83,17 +84,27 @@ def is_frozen(process):
 
 
 @pytest.fixture(scope="module")
-def _halfway(tmp_path_factory):
-    out = tmp_path_factory.mktemp("halfway")
-    stop = At(UPDATE, builds()[1] + 1, Signal(signal.SIGTERM))
-    launch(1, train_command(out), {0: [stop]}).expect(75)
-    return out
+def stopped(tmp_path_factory):
+    @cache
+    def run(**changes):
+        out = tmp_path_factory.mktemp("halfway")
+        stop = At(UPDATE, builds(**changes)[1] + 1, Signal(signal.SIGTERM))
+        launch(1, train_command(out, **changes), {0: [stop]}).expect(75)
+        return out
+
+    return run
 
 
 @pytest.fixture
-def halfway(_halfway, tmp_path):
+def halfway(stopped, tmp_path):
     """A run that was stopped just after its second reservoir."""
-    return shutil.copytree(_halfway, tmp_path / "run")
+    return shutil.copytree(stopped(), tmp_path / "run")
+
+
+@pytest.fixture
+def sharded(stopped, tmp_path):
+    """The same, with reservoirs of two shards."""
+    return shutil.copytree(stopped(**SHARDED), tmp_path / "run")
 
 
 def test_a_signal_to_any_rank_stops_all_at_one_update(tmp_path):
@@ -116,11 +127,13 @@ def test_a_signal_to_any_rank_stops_all_at_one_update(tmp_path):
 @pytest.mark.parametrize(
     ("fault", "reason"), [(Signal(signal.SIGUSR1), "SIGUSR1"), (a_day_passes, "the time limit")]
 )
-def test_a_stop_does_not_wait_for_a_reservoir(halfway, fault, reason):
-    outcome = launch(2, train_command(halfway, time_limit=3600), {0: [At(SHARD, 1, fault)]})
-    assert_stopped(outcome, halfway, reason, builds()[2])
-    assert len(events(halfway, "rung")) == 2
-    assert_resumes_to_the_same(halfway)
+def test_a_stop_does_not_wait_for_a_reservoir(sharded, fault, reason):
+    outcome = launch(
+        2, train_command(sharded, time_limit=3600, **SHARDED), {0: [At(SHARD, 1, fault)]}
+    )
+    assert_stopped(outcome, sharded, reason, builds(**SHARDED)[2])
+    assert len(events(sharded, "rung")) == 2
+    assert_resumes_to_the_same(sharded, **SHARDED)
 
 
 def test_a_stop_after_the_last_update_changes_nothing(halfway):
@@ -204,14 +217,16 @@ def test_a_second_job_on_a_live_folder_is_refused(halfway):
     ],
     ids=["rung", "shard", "publication", "checkpoint", "metrics"],
 )
-def test_a_full_disk_leaves_the_last_checkpoint_whole(halfway, rank, fault, named):
+def test_a_full_disk_leaves_the_last_checkpoint_whole(stopped, tmp_path, rank, fault, named):
+    changes = SHARDED if named == "reservoirs" else {}
+    halfway = shutil.copytree(stopped(**changes), tmp_path / "run")
     saved = contents(halfway / "checkpoints")
-    message = launch(2, train_command(halfway), {rank: [fault]}).expect(1).error()
+    message = launch(2, train_command(halfway, **changes), {rank: [fault]}).expect(1).error()
     assert f"Cannot write {halfway / named}" in message
     assert "Free some space" in message
     assert contents(halfway / "checkpoints") == saved
     assert (status(halfway)["state"], status(halfway)["exit_status"]) == ("failed", 1)
-    assert_resumes_to_the_same(halfway)
+    assert_resumes_to_the_same(halfway, **changes)
 
 
 def test_a_full_disk_while_the_run_is_created(tmp_path):
@@ -268,24 +283,24 @@ def test_ranks_that_share_no_file_system_are_told_so(tmp_path, tmp_path_factory)
 
 
 @pytest.mark.parametrize("kind", SHARD_DAMAGE)
-def test_a_damaged_shard_is_rebuilt_at_a_resume(halfway, kind):
-    SHARD_DAMAGE[kind](shard_file(members(halfway, "reservoirs")[0], 1))
-    text = launch(2 if kind == "misplaced" else 1, train_command(halfway)).expect(0).text
+def test_a_damaged_shard_is_rebuilt_at_a_resume(sharded, kind):
+    SHARD_DAMAGE[kind](shard_file(members(sharded, "reservoirs")[0], 1))
+    text = launch(2 if kind == "misplaced" else 1, train_command(sharded, **SHARDED)).expect(0).text
     assert text.count("Warning: Shard 1 of the reservoir") == 1
-    assert differences(halfway, reference()) == []
-    assert_tidy(halfway)
+    assert differences(sharded, reference(**SHARDED)) == []
+    assert_tidy(sharded)
 
 
 @pytest.mark.parametrize("kind", SHARD_DAMAGE)
-def test_a_shard_damaged_during_the_run_is_rebuilt(halfway, kind):
+def test_a_shard_damaged_during_the_run_is_rebuilt(sharded, kind):
     """With 1x1+1 only the reservoir's rank sees it. A checkpoint may or may not refer to it."""
     seconds = 0 if kind == "flipped" else 1000
     size, layout = (2, "1x1+1") if kind in ("flipped", "missing") else (1, "1x1")
-    task = train_command(halfway, layout=layout, checkpoint_seconds=seconds)
+    task = train_command(sharded, layout=layout, checkpoint_seconds=seconds, **SHARDED)
     text = launch(size, task, {0: [At(PUBLISH, 1, SpoilShard(kind))]}).expect(0).text
     assert "Warning: Shard 0 of the reservoir" in text
-    assert differences(halfway, reference()) == []
-    assert_tidy(halfway)
+    assert differences(sharded, reference(**SHARDED)) == []
+    assert_tidy(sharded)
 
 
 def test_a_stopped_repair_goes_on_from_where_it_was(halfway):

@@ -1,10 +1,10 @@
 """Grid files, and the commands that serve a job array."""
 
 import json
-import subprocess
 
 import pytest
-from cluster import CHECKOUT, PATIENCE, PTT_DIST, plain_environment
+from cluster import CHECKOUT
+from commands import captured
 
 from ptt_dist.analysis.grid import read_grid
 from ptt_dist.errors import InputError
@@ -23,11 +23,8 @@ def write(tmp_path):
     return written
 
 
-def command(*arguments, **variables):
-    environment = plain_environment() | variables
-    return subprocess.run(
-        [*PTT_DIST, *arguments], capture_output=True, text=True, env=environment, timeout=PATIENCE
-    )
+def command(*arguments):
+    return captured(CHECKOUT, *arguments)
 
 
 def test_tasks_are_the_product_with_shared_settings(write, tmp_path):
@@ -96,9 +93,10 @@ def test_a_task_beyond_the_grid_does_nothing(write, tmp_path):
     assert not (tmp_path / "study").exists()
 
 
-def test_an_array_that_is_too_short_is_warned_of(write, tmp_path):
+def test_an_array_that_is_too_short_is_warned_of(write, tmp_path, monkeypatch):
+    monkeypatch.setenv("SLURM_ARRAY_TASK_MAX", "1")
     arguments = write(BUILTIN + AXES), "--task=0", "--out", tmp_path, "--lr=0"
-    result = command("train-task", *arguments, SLURM_ARRAY_TASK_MAX="1")
+    result = command("train-task", *arguments)
     assert "needs --array=0-3" in result.stderr
 
 

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from ranks import (
     PROTEIN,
+    SHARDED,
     TINY,
     assert_tidy,
     differences,
@@ -94,8 +95,8 @@ def draw_kill(out, moment, update, generator):
 
 def test_a_run_killed_again_and_again_ends_with_the_same_bits(tmp_path):
     out, generator, moments = tmp_path / "run", random.Random(SEED), []
-    same_command = train_command(out, PROTEIN, checkpoint_seconds=0)
-    builds = [line["update"] for line in events(reference(PROTEIN), "rung")]
+    same_command = train_command(out, PROTEIN, checkpoint_seconds=0, **SHARDED)
+    builds = [line["update"] for line in events(reference(PROTEIN, **SHARDED), "rung")]
     updates = sorted(generator.randrange(TINY["updates"] - 10) for _ in range(KILLS))
     turns = itertools.chain(["creation"], itertools.cycle(["build", "save", "any"]))
     for moment, update in zip(turns, updates, strict=False):
@@ -113,7 +114,7 @@ def test_a_run_killed_again_and_again_ends_with_the_same_bits(tmp_path):
         print(f"Killed rank {victim} of {size} from update {update} on, at: {moment}")
     launch(2, same_command).expect(0)
     assert {"creation", "build", "save", "any"} == set(moments)
-    assert differences(out, reference(PROTEIN)) == []
+    assert differences(out, reference(PROTEIN, **SHARDED)) == []
     assert status(out)["state"] == "finished"
     assert_tidy(out)
 

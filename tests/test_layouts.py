@@ -7,6 +7,8 @@ import pytest
 from ranks import (
     BINARY,
     PROTEIN,
+    REWINDING,
+    SHARDED,
     TINY,
     assert_tidy,
     differences,
@@ -22,14 +24,15 @@ from ptt_dist.errors import InputError
 from ptt_dist.parallel.layout import Layout, choose_layout, parse_layout, possible_layouts, share
 
 LAYOUTS = ["1x1", "1x2", "1x3", "2x1+1", "3x1+1", "2x2"]
+CASES = {BINARY: {}, PROTEIN: SHARDED}
 VARIANTS = {
     "pcd": {"method": "pcd", "updates": 15},
-    "three live rungs": {"live_rungs": 3, "updates": 36, "reservoir": 2048},
-    "all rungs live": {"live_rungs": "all", "updates": 36, "reservoir": 1},
-    "rewinds": {"lr": 0.9, "step_cap": 0, "updates": 24, "reservoir": 2048, "max_rewinds": 20},
+    "three live rungs": {"live_rungs": 3, "updates": 26},
+    "all rungs live": {"live_rungs": "all", "updates": 28, "reservoir": 1},
+    "rewinds": REWINDING,
     "batch under the ranks": {"batch": 2, "updates": 10},
-    "batch equal to chains": {"batch": 67, "updates": 10, "shrink": 3},
-    "several bands of chains": {"chains": 601, "updates": 32},
+    "batch equal to chains": {"batch": TINY["chains"], "updates": 10, "shrink": 3},
+    "several bands of chains": {"chains": 601, "updates": 22},
 }
 
 
@@ -50,8 +53,8 @@ def work(run, name):
 
 @pytest.fixture(scope="module", params=LAYOUTS)
 def trained(request, tmp_path_factory):
-    runs = {data: tmp_path_factory.mktemp("run") for data in (BINARY, PROTEIN)}
-    train_on(request.param, [(out, data, {}) for data, out in runs.items()])
+    runs = {data: tmp_path_factory.mktemp("run") for data in CASES}
+    train_on(request.param, [(out, data, CASES[data]) for data, out in runs.items()])
     return parse_layout(request.param), runs
 
 
@@ -59,15 +62,16 @@ def trained(request, tmp_path_factory):
 def test_any_layout_gives_the_same_bits(trained, data):
     run = trained[1][data]
     assert len(events(run, "rung")) >= 3
-    assert len(list(members(run, "reservoirs")[0].glob("c/*/0"))) == 2
-    assert differences(run, reference(data)) == []
+    assert len(list(members(run, "reservoirs")[0].glob("c/*/0"))) == 1 + (data == PROTEIN)
+    assert differences(run, reference(data, **CASES[data])) == []
     assert_tidy(run)
 
 
 def test_each_rank_does_only_its_share(trained):
     layout, run = trained[0], trained[1][PROTEIN]
+    alone = reference(PROTEIN, **SHARDED)
     for name in ("batch_rows", "chain_sweeps", "rows_drawn", "shards_written"):
-        assert sum(work(run, name)) == pytest.approx(sum(work(reference(PROTEIN), name)), rel=0.01)
+        assert sum(work(run, name)) == pytest.approx(sum(work(alone, name)), rel=0.01)
     parts = [share(TINY["batch"], layout.size, rank) for rank in range(layout.size)]
     updates = work(run, "updates")[0]
     assert work(run, "batch_rows") == [(part.stop - part.start) * updates for part in parts]
@@ -78,7 +82,9 @@ def test_each_rank_does_only_its_share(trained):
 @pytest.mark.parametrize("layout", ["1x3", "2x1+1", "2x2"])
 def test_rungs_are_swept_only_where_the_layout_puts_them(layout, tmp_path):
     """PCD has only the top rung, and no reservoir builds, which all ranks share."""
-    train_on(layout, [(tmp_path, BINARY, {"method": "pcd", "updates": 4, "sweeps": 100})])
+    train_on(
+        layout, [(tmp_path, BINARY, {"method": "pcd", "updates": 4, "sweeps": 100, "chains": 67})]
+    )
     chains = [sweeps // 400 for sweeps in work(tmp_path, "chain_sweeps")]
     assert chains == {"1x3": [22, 22, 23], "2x1+1": [67, 0, 0], "2x2": [33, 34, 0, 0]}[layout]
 
@@ -105,12 +111,15 @@ METHODS = {
 
 @pytest.mark.parametrize("layout", ["1x2", "2x1"])
 def test_every_method_gives_the_same_bits_on_two_ranks(layout, tmp_path):
-    settings = {method: {"method": method, **changes} for method, changes in METHODS.items()}
+    settings = {
+        method: {"method": method, "chains": 67, **more} for method, more in METHODS.items()
+    }
     train_on(layout, [(tmp_path / method, PROTEIN, settings[method]) for method in METHODS])
     for method in METHODS:
         assert differences(tmp_path / method, reference(PROTEIN, **settings[method])) == []
     if layout == "2x1":  # The lowest of the three temperatures over β = 0 is on the second rank.
-        assert work(tmp_path / "pt", "chain_sweeps") == [2 * 55 * 67, 2 * 55 * 67 + 67]
+        # Each rung's start takes a sweep, and so does each draw from β = 0.
+        assert work(tmp_path / "pt", "chain_sweeps") == [2 * 56 * 67, 56 * 67 + 55 * 67]
 
 
 def test_the_variants_reach_what_they_are_named_for():

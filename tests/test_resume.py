@@ -16,6 +16,8 @@ from faults import DAMAGE
 from ranks import (
     BINARY,
     PROTEIN,
+    REWINDING,
+    SHARDED,
     TINY,
     assert_tidy,
     command,
@@ -61,8 +63,8 @@ def test_the_same_call_resumes_and_omitted_settings_come_from_the_run(tmp_path):
         {"method": "cd", "updates": 3},
         {"method": "fpcd", "updates": 3},
         {"method": "pt", "updates": 5, "temperatures": 3},
-        {"live_rungs": "all", "updates": 26, "reservoir": 1},
-        {"lr": 0.9, "step_cap": 0, "updates": 24, "reservoir": 2048, "max_rewinds": 20},
+        {"live_rungs": "all", "updates": 20, "reservoir": 1},
+        REWINDING,
     ],
     ids=["pcd", "cd", "fpcd", "pt", "all rungs live", "rewinds"],
 )
@@ -106,7 +108,7 @@ def test_more_updates_extend_a_run(finished):
         ({"data": BINARY + ",seed=1"}, "other data: .*fingerprint .* there and .*fingerprint"),
         ({"test": BINARY}, "other --test data: none there"),
         ({"hidden": 7}, "hidden is 6 there and 7 here"),
-        ({"seed": 1, "chains": 68}, "chains is 67 there and 68 here; seed is 0 there and 1 here"),
+        ({"seed": 1, "chains": 68}, "chains is 131 there and 68 here; seed is 0 there and 1 here"),
         ({"updates": 9}, f"updates is {TINY['updates']} there and 9 here"),
         ({"updates": 100, "holdout": 0.2}, "holdout is 0.1 there and 0.2 here"),
         ({"updates": 100, "layout": "1x2"}, "needs 2 ranks"),
@@ -210,7 +212,7 @@ def test_a_run_that_lost_its_checkpoint_is_not_started_over(finished):
 def test_plain_zarr_reads_the_folder():
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        root = zarr.open_group(reference(), mode="r")
+        root = zarr.open_group(reference(**SHARDED), mode="r")
         arrays = {
             f"{group}/{name}": member[...]
             for group in ("data", "rungs", "reservoirs", "checkpoints")

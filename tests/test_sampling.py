@@ -148,6 +148,7 @@ def test_without_a_ladder_there_is_no_number(tmp_path, monkeypatch):
 @pytest.mark.parametrize("method", ["ptt", "pcd"])
 def test_trained_runs_are_sampled_and_scored_through_their_saved_models(method, tmp_path):
     settings = {"hidden": 5, "updates": 250, "chains": 200, "batch": 200, "shrink": 0}
+    settings |= {"reservoir": 4096, "audit": "off"}
     run = ptt_dist.train("builtin:family,rows=500,columns=20", tmp_path, method=method, **settings)
     assert (run.evaluate(ladder="saved").log_z is None) == (method == "pcd")
     result = run.evaluate()

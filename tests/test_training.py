@@ -10,7 +10,7 @@ from ptt_dist.model.exact import Enumeration, energies
 from ptt_dist.model.rbm import Rbm
 from ptt_dist.training.loop import Trainer
 
-QUICK = {"hidden": 6, "chains": 256, "batch": 256, "reservoir": 4096, "threads": 1}
+QUICK = {"hidden": 6, "chains": 256, "batch": 256, "reservoir": 4096, "audit": "off", "threads": 1}
 LITERAL = {"centre": False, "shrink": 0, "step_cap": 0, "decay": 0}
 
 
@@ -26,7 +26,7 @@ def assert_log_z_is_right(result):
 def test_ptt_learns_the_subfamilies_and_their_shares(alphabet, tmp_path):
     columns = 200 if alphabet.is_binary else 40
     family = generate_family(rows=2000, columns=columns, alphabet=alphabet, shares=(0.6, 0.3, 0.1))
-    options = {**QUICK, "alphabet": alphabet.name, "updates": 800}
+    options = {**QUICK, "alphabet": alphabet.name, "updates": 800, "audit": "on"}
     run = ptt_dist.train(family.table.rows, tmp_path, **options)
     result = run.evaluate()
     assert_log_z_is_right(result)
@@ -51,7 +51,8 @@ def test_ptt_learns_the_subfamilies_and_their_shares(alphabet, tmp_path):
 )
 def test_real_data(pattern, updates, independent_sites, gain, shared_data, tmp_path):
     train, test = (shared_data / pattern.format(part) for part in ("train", "test"))
-    run = ptt_dist.train(train, tmp_path, test=test, hidden=16, updates=updates, threads=1)
+    settings = {**QUICK, "hidden": 16, "updates": updates, "audit": "off"}
+    run = ptt_dist.train(train, tmp_path, test=test, **settings)
     result = run.evaluate()
     assert_log_z_is_right(result)
     assert result.exact_log_likelihood > independent_sites + gain
@@ -109,7 +110,8 @@ def test_other_ways_to_the_same_log_z(options, tmp_path):
 )
 def test_constant_columns_and_unseen_letters_give_a_finite_model(text, tmp_path):
     (tmp_path / "data").write_text(text)
-    run = ptt_dist.train(tmp_path / "data", tmp_path / "run", updates=60, **QUICK)
+    settings = {"updates": 60, "chains": 128, "reservoir": 2048, "audit": "on"}
+    run = ptt_dist.train(tmp_path / "data", tmp_path / "run", **QUICK | settings)
     parameters = run.parameters()
     assert all(np.isfinite(array).all() for array in parameters.values())
     assert parameters["weights"].shape[1:] == ((21, 6) if text[0] == ">" else (6,))
@@ -152,7 +154,7 @@ def test_a_collapsed_link_rewinds_and_the_run_ends_right(tmp_path):
 
 
 def test_rewinding_gives_up_with_advice(tmp_path):
-    options = {**QUICK, **LITERAL, "lr": 500, "max_rewinds": 2}
+    options = {**QUICK, **LITERAL, "lr": 500, "max_rewinds": 2, "audit": "on"}
     with pytest.raises(ptt_dist.PttError, match=r"halved 2 times.*lower --lr"):
         ptt_dist.train("builtin:family,rows=500,columns=30", tmp_path, **options)
 

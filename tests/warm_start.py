@@ -11,5 +11,5 @@ from ptt_dist.cli.main import build_app
 build_app()
 for data in (BINARY, PROTEIN):
     with tempfile.TemporaryDirectory() as folder:
-        train(folder, data, updates=32, reservoir=1).evaluate()
+        train(folder, data, updates=19).evaluate()
 gc.freeze()
