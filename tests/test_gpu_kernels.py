@@ -36,6 +36,27 @@ PAPER_SHAPES = [(805, 100), (784, 500), (272, 21, 1000)]
 COUNTERS = [(0, 0), (1, 1), (-1, 16), (1 << 31, (1 << 31) - 3), (-(1 << 63), 1 << 40)]
 
 
+@pytest.fixture(autouse=True)
+def quicker_interpreter(monkeypatch):
+    """At each call of a helper, the interpreter patches the language again to no effect."""
+    if HAS_TRITON and not HAS_GPU:
+        function = triton.runtime.interpreter.InterpretedFunction
+        call, seen = function.__call__, set()
+
+        def patching_once(self, *arguments, **options):
+            if self.fn.__module__ in seen:
+                return self.rewrite()(*arguments, **options)
+            seen.add(self.fn.__module__)
+            return call(self, *arguments, **options)
+
+        def launch(*arguments, run=function.run, **options):
+            seen.clear()
+            return run(*arguments, **options)
+
+        monkeypatch.setattr(function, "__call__", patching_once)
+        monkeypatch.setattr(function, "run", launch)
+
+
 @pytest.fixture(
     params=[
         pytest.param("cpu", id="interpreted", marks=[needs_triton, without_gpu]),
