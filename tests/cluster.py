@@ -33,7 +33,7 @@ TINY = {
     "reservoir": 2048,
     "audit": "off",
 }
-LONG = {**TINY, "updates": 300}  # Still training when a signal arrives.
+LONG = {**TINY, "updates": 200}  # Still training when a signal arrives.
 
 
 def flags(settings):

@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -20,6 +21,10 @@ LONGEST_FIRST = """slurm launchers layouts gpu_kernels faults training kernels a
 def pytest_collection_modifyitems(items):
     places = {f"test_{name}": place for place, name in enumerate(LONGEST_FIRST.split())}
     items.sort(key=lambda item: places.get(item.path.stem, len(places)))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection would walk through all that torch has imported.
 
 
 @pytest.fixture(scope="session")
