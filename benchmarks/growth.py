@@ -74,7 +74,7 @@ def large(rows: int, columns: int, updates: int) -> None:
             start = time.perf_counter()
             peaks = train(data, Path(folder, f"run{ranks}"), ranks, updates)
             seconds = f"{time.perf_counter() - start:.0f}"
-            planned = plan(data, ranks=ranks, **WHERE).memory_per_rank
+            planned = plan(data, ranks=ranks, weights="none", **WHERE).memory_per_rank
             each = " and ".join(map(megabytes, peaks))
             row(ranks, seconds, each, megabytes(planned), f"{planned / max(peaks):.2f}")
 
@@ -88,7 +88,7 @@ def tenfold(base: dict[str, int], updates: int, changes: dict[str, str]) -> None
     for name in ("base", *base):
         sizes = {key: size * (10 if key == name else 1) for key, size in base.items()}
         data = f"builtin:family,rows={sizes.pop('rows')},columns={sizes.pop('columns')}"
-        settings = {**sizes, "batch": sizes["chains"], **changes}
+        settings = {**sizes, "batch": sizes["chains"], "weights": "none", **changes}
         job = data, Settings(**settings).completed(binary=False), Resources(**WHERE)
         trial = measure(Job(*job, Window(updates=updates, patience=PATIENCE))).trial
         planned = plan(data, **settings, **WHERE)

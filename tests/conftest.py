@@ -15,7 +15,7 @@ SHARED_DATA = Path(os.environ.get("PTT_DIST_DATA", Path(__file__).parents[2] / "
 
 # Workers take whole files in this order, so that the short ones fill the gaps at the end.
 LONGEST_FIRST = """slurm launchers layouts gpu_kernels faults training kernels audit sampling ladder
-    report scale resume methods"""
+    report scale resume methods bridging experiments walkthroughs"""
 
 
 def pytest_collection_modifyitems(items):

@@ -3,6 +3,7 @@
 Imports wait until `main` has taken charge of the signals.
 """
 
+import gc
 import os
 import signal
 import sys
@@ -120,4 +121,5 @@ def main() -> NoReturn:
             status = INTERRUPTED
     _ignore_signals()  # The outcome is settled; a launcher's clean-up must not hide it.
     _leave_receipt(status)
+    gc.freeze()  # Or the interpreter's exit would walk through all that torch has imported.
     sys.exit(status)
