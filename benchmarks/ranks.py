@@ -31,26 +31,21 @@ ONE, TWO, HALVES, HALF, THREADS = (
 
 def jobs(data: Path, full: Settings, window: Window) -> dict[str, list[Job]]:
     """The jobs in one list run at the same time."""
-    names = "chains", "batch", "reservoir"
-    half = full.model_copy(update={name: getattr(full, name) // 2 for name in names})
+    half = full.model_copy(update={"chains": full.chains // 2, "batch": full.batch // 2})
 
     def job(settings: Settings, layout: str = "1x1", threads: int = 1) -> Job:
         resources = Resources(layout=layout, threads=threads, device="cpu")
         return Job(str(data), settings, resources, window)
 
-    found = {ONE: [job(full)], TWO: [job(full, "1x2")], HALVES: [job(half)] * 2}
-    if full.method == "pcd":
-        found |= {HALF: [job(half)], THREADS: [job(full, threads=2)]}
+    found = {ONE: [job(full)], TWO: [job(full, "1x2")]}
+    if full.method == "pcd":  # With half of the chains, PTT would freeze other rungs.
+        found |= {HALVES: [job(half)] * 2, HALF: [job(half)], THREADS: [job(full, threads=2)]}
     return found
 
 
 def run(together: list[Job]) -> list[Trial]:
     with ThreadPoolExecutor(len(together)) as pool:
         return [result.trial for result in pool.map(measure, together)]
-
-
-def sweeps(trial: Trial) -> float:
-    return sum(rank.sweeps + rank.build_sweeps for rank in trial.ranks)
 
 
 def compare(title: str, ways: dict[str, list[Job]], repeats: int) -> None:
@@ -65,12 +60,10 @@ def compare(title: str, ways: dict[str, list[Job]], repeats: int) -> None:
         shares = (f"{parts[part] / trial.seconds:.0%}" for part in PARTS)
         row(name, ms(seconds[name]), gain, trial.builds, *shares)
 
-    reached = seconds[HALVES] / seconds[TWO]
-    print(f"\n- Two ranks reach {reached:.0%} of the throughput of the two half-size runs.")
-    if trials[TWO].builds or trials[HALVES].builds:
-        # With other chains, a half-size run freezes other rungs and builds for other lengths.
-        per_sweep = reached * sweeps(trials[TWO]) / (2 * sweeps(trials[HALVES]))
-        print(f"- Counted in sweeps instead of updates, they reach {per_sweep:.0%}.")
+    print()
+    if HALVES in ways:
+        reached = seconds[HALVES] / seconds[TWO]
+        print(f"- Two ranks reach {reached:.0%} of the throughput of the two half-size runs.")
     serial = trials[ONE].inside()["optimiser"] / trials[ONE].seconds
     print(
         f"- Rank 0's serial share, the optimiser, is {serial:.1%} of one rank's update: "

@@ -125,7 +125,8 @@ def test_a_budget_ends_a_run_and_its_schedule(tmp_path, monkeypatch):
     assert np.array_equal(run.parameters()["weights"], plain.parameters()["weights"])
 
 
-def test_samples_are_measured_against_the_data(images):
+@pytest.mark.parametrize("method", ["ptt", "pcd"])
+def test_samples_are_measured_against_the_data(images, method):
     text = f"""
     families = [{{ name = "toy", data = "train.npy", test = "test.npy" }}]
     seeds = [0]
@@ -134,8 +135,9 @@ def test_samples_are_measured_against_the_data(images):
     measure = "samples"
     samples = 1000
     """
-    assert experiment(images, text, "--updates", 100) == 0
+    assert experiment(images, text, "--updates", 100, "--method", method) == 0
     (line,) = table_in(images)
+    assert line["sampler"] == "ladder"
     result = ptt_dist.Run(images / "out" / "runs" / "toy-h4-s0").evaluate()
     assert float(line["log-likelihood"]) == pytest.approx(
         result.exact_log_likelihood, abs=4 * float(line["±"])

@@ -3,9 +3,10 @@
 import logging
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +29,7 @@ from ptt_dist.training.state import build_plan
 
 log = logging.getLogger("ptt_dist")
 _WHOLE_LADDER_DRAWS = 8
+OnTop = Callable[[Path], None]
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ def scratch_trajectory(
             shutil.rmtree(folder.path, ignore_errors=True)
 
 
-def _climbed(team: Team, saved: SavedModel, straight: bool) -> Partition:
+def _climbed(team: Team, saved: SavedModel, straight: bool, on_top: OnTop | None) -> Partition:
     route = saved.route.straight() if straight else saved.route
     with scratch_trajectory(
         team, route, saved.rows.train.sample, saved.settings.seed, saved.folder.path
@@ -83,6 +85,8 @@ def _climbed(team: Team, saved: SavedModel, straight: bool) -> Partition:
             places = climb(trajectory, route, 0, saved.rows.train.sample)
         except Unsound as cause:
             return Partition(None, None, [], failure=f"No ladder to the model holds: {cause}.")
+        if on_top:
+            team.world.on_root(partial(on_top, trajectory.folder.reservoir(trajectory.serials[-1])))
     log_z, likelihood = trajectory.log_z, None
     if saved.rows.test is not None:
         machine = saved.model.prepare(team.kernels)
@@ -104,14 +108,17 @@ def known_partition(saved: SavedModel) -> Partition | None:
     return Partition(**record) if record else None
 
 
-def find_partition(team: Team, saved: SavedModel) -> Partition:
-    """Build a ladder if there is none: through the saved models, or else straight to the model."""
+def find_partition(team: Team, saved: SavedModel, on_top: OnTop | None = None) -> Partition:
+    """Build a ladder if there is none: through the saved models, or else straight to the model.
+
+    A new ladder's last reservoir holds samples of the model. `on_top` sees it before it is deleted.
+    """
     if partition := team.world.on_root(lambda: known_partition(saved)):
         return partition
     log.info("Building a ladder to the model of %s, for its log Z.", saved.folder.path)
-    partition = _climbed(team, saved, straight=False)
+    partition = _climbed(team, saved, straight=False, on_top=on_top)
     if partition.failure and saved.route.end > 1:
-        partition = _climbed(team, saved, straight=True)
+        partition = _climbed(team, saved, straight=True, on_top=on_top)
     team.world.on_root(lambda: saved.remember("ladder", asdict(partition)))
     return partition
 

@@ -5,6 +5,7 @@ import gzip
 import json
 import os
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -87,25 +88,47 @@ def replace_json(path: Path, content: Any) -> None:
             draft.unlink(missing_ok=True)
 
 
+def _already_there(path: Path) -> InputError:
+    return InputError(f"{path} already exists. Choose another name, or add --force to replace it.")
+
+
+def _cannot_create(path: Path, error: OSError) -> InputError:
+    return InputError(
+        f"Cannot create {path}: {error.strerror}. Choose an existing folder that you can write to."
+    )
+
+
+def require_writable(path: Path, force: bool, making_folders: bool = False) -> None:
+    """Refuse an output file before the work that would fill it."""
+    try:
+        if path.is_dir():
+            raise InputError(f"{path} is a folder. Choose another name for the file.")
+        if os.path.lexists(path) and not force:
+            raise _already_there(path)
+        if path.exists() and not path.is_file():
+            raise InputError(f"{path} is a device or a pipe. Give the name of a file.")
+        folder = next(
+            p for p in path.absolute().parents if os.path.lexists(p) or not making_folders
+        )
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise _cannot_create(path, error) from None
+
+
 @contextmanager
 def new_file(path: Path, overwrite: bool = False) -> Iterator[IO[bytes]]:
     """A user's output file, which appears whole or not at all. A name in .gz compresses it."""
 
     def require_free() -> None:
         if path.is_dir() or (path.exists() and not overwrite):
-            raise InputError(
-                f"{path} already exists. Choose another name, or add --force to replace it."
-            )
+            raise _already_there(path)
 
     require_free()
     draft = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
     try:
         stream = draft.open("wb")
     except OSError as error:
-        raise InputError(
-            f"Cannot create {path}: {error.strerror}. "
-            "Choose an existing folder that you can write to."
-        ) from None
+        raise _cannot_create(path, error) from None
     try:
         with writing(path):
             with stream, ExitStack() as held:

@@ -13,7 +13,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 from numpy.typing import NDArray
 
 from ptt_dist.analysis.answers.mutations import Scan
-from ptt_dist.analysis.report.style import INK, VERMILION, encode, shortened, styled
+from ptt_dist.analysis.style import INK, VERMILION, encode, shortened, styled
 from ptt_dist.data.names import Names
 from ptt_dist.storage.files import new_file
 

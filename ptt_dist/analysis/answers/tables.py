@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ptt_dist.analysis.outputs import require_writable, write_table
+from ptt_dist.analysis.outputs import write_table
 from ptt_dist.data.names import Names
 from ptt_dist.data.table import row_blocks
 from ptt_dist.errors import InputError
+from ptt_dist.storage.files import require_writable
 
 PathLike = str | os.PathLike[str]
 _FIGURES = (".png", ".pdf")

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from ptt_dist.analysis.experiments.summary import Results
 from ptt_dist.analysis.report.figures import mosaic
-from ptt_dist.analysis.report.style import BLUE, GREY, INK, PALETTE
+from ptt_dist.analysis.style import BLUE, GREY, INK, PALETTE
 
 Named = Iterator[tuple[str, Figure]]
 

@@ -1,15 +1,20 @@
 """What an experiment measures of each trained model. The results are plain JSON."""
 
+import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from ptt_dist.analysis import isl
 from ptt_dist.analysis.drawing import Request, draw_samples
 from ptt_dist.analysis.evaluation import evaluate_saved
 from ptt_dist.analysis.grid import Task
+from ptt_dist.analysis.partition import find_partition
 from ptt_dist.analysis.report.history import History
 from ptt_dist.analysis.report.statistics import moments, paired_units
 from ptt_dist.analysis.saved import SavedModel
@@ -20,6 +25,7 @@ from ptt_dist.model.rbm import Rbm
 from ptt_dist.sampling.equilibrium import Unsound
 from ptt_dist.sampling.team import Team
 from ptt_dist.storage.records import Record, read_record
+from ptt_dist.storage.reservoirs import CHUNK_ROWS, ReservoirReader
 
 POINTS, PICTURES = 1500, 16  # Kept for the figures.
 SAMPLERS = {"pt": "tempered", "gibbs-random": "Gibbs from noise", "gibbs-data": "Gibbs from test"}
@@ -62,20 +68,34 @@ def exact(subject: Subject) -> Record:
     return {"figures": figures, "curve": [*curve, (saved.score.update, last)]}
 
 
+def _model_samples(subject: Subject) -> tuple[NDArray[np.uint8], str]:
+    """In equilibrium if any ladder holds, and the name of the sampler."""
+    team, saved, count = subject.team, subject.saved, subject.samples
+    chunks: list[NDArray[np.uint8]] = []
+
+    def keep(reservoir: Path) -> None:  # Climbing a second time would double the cost.
+        reader, needed = ReservoirReader(reservoir), math.ceil(count / CHUNK_ROWS)
+        if needed <= reader.chunks:
+            chunks.extend(reader.read(chunk)[:, :-1] for chunk in range(needed))
+
+    rows, sampler = None, "ladder"
+    if find_partition(team, saved, keep).log_z is not None:
+        if chunks:
+            return np.concatenate(chunks)[:count], sampler
+        with suppress(Unsound):
+            rows = draw_samples(team, saved, Request(count), None, False).rows
+    if rows is None:
+        rows = draw_samples(team, saved, Request(count, method="gibbs-data"), None, False).rows
+        sampler = "Gibbs from data"
+    assert rows is not None
+    return rows, sampler
+
+
 def samples(subject: Subject) -> Record:
     """The held-out likelihood with its verdict, and the samples' shares and moments."""
-    team, saved, data = subject.team, subject.saved, subject.saved.rows.train.sample
-    evaluation, rows = evaluate_saved(team, saved, None, "auto"), None
-    if evaluation.log_z is not None:
-        try:
-            rows = draw_samples(team, saved, Request(subject.samples), None, False).rows
-        except Unsound:
-            rows = None
-    sampler = "ladder" if rows is not None else "Gibbs from data"
-    if rows is None:
-        request = Request(subject.samples, method="gibbs-data")
-        rows = draw_samples(team, saved, request, None, False).rows
-    assert rows is not None
+    saved, data = subject.saved, subject.saved.rows.train.sample
+    rows, sampler = _model_samples(subject)
+    evaluation = evaluate_saved(subject.team, saved, None, "auto")
     rng, clusters = np.random.default_rng(0), find_clusters(data, saved.alphabet)
     units = paired_units(data, saved.alphabet, rng)
     theirs, ours = (moments(each, saved.alphabet, units) for each in (data, rows))

@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from ptt_dist.analysis.report.gathering import DataFacts, Floats, RunFacts
 from ptt_dist.analysis.report.logos import logos
 from ptt_dist.analysis.report.statistics import Rows
-from ptt_dist.analysis.report.style import BLUE, GREEN, GREY, INK, ORANGE, PALETTE, SKY, VERMILION
+from ptt_dist.analysis.style import BLUE, GREEN, GREY, INK, ORANGE, PALETTE, SKY, VERMILION
 from ptt_dist.sampling.equilibrium import MIN_ACCEPTANCE
 from ptt_dist.storage.records import Record
 

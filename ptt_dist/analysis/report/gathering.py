@@ -28,8 +28,8 @@ from ptt_dist.analysis.report.statistics import (
     neighbours,
     paired_units,
 )
-from ptt_dist.analysis.report.style import shortened
 from ptt_dist.analysis.saved import SavedModel
+from ptt_dist.analysis.style import shortened
 from ptt_dist.data.alphabet import Alphabet
 from ptt_dist.data.clusters import find_clusters
 from ptt_dist.data.summary import sample_rows

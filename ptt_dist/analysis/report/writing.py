@@ -7,15 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from ptt_dist.analysis.drawing import Request
-from ptt_dist.analysis.outputs import require_writable
 from ptt_dist.analysis.report.figures import FIGURES
 from ptt_dist.analysis.report.gathering import by_data, gather, picture_shape
 from ptt_dist.analysis.report.page import render
-from ptt_dist.analysis.report.style import encode, styled
 from ptt_dist.analysis.run import Run
 from ptt_dist.analysis.saved import SavedModel
+from ptt_dist.analysis.style import encode, styled
 from ptt_dist.errors import InputError
-from ptt_dist.storage.files import new_file, writing
+from ptt_dist.storage.files import new_file, require_writable, writing
 from ptt_dist.storage.folder import RunFolder
 from ptt_dist.training.settings import resources_from
 
