@@ -10,7 +10,7 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.path import Path
 from matplotlib.textpath import TextPath
 
-from ptt_dist.analysis.report import style
+from ptt_dist.analysis import style
 from ptt_dist.analysis.report.gathering import DataFacts, Unit
 from ptt_dist.data.alphabet import PROTEIN, Alphabet
 
