@@ -22,6 +22,8 @@ from ptt_dist.sampling.estimate import LINEAGES
 from ptt_dist.sampling.team import Team
 
 EVERY, STRIDE = 2, 4  # Every second round, every fourth chain.
+# Of the profiles that are copied at once. Larger copies leave gaps in a processor's heap.
+_BLOCK_ENTRIES = {"cpu": 1 << 18, "cuda": 1 << 26}
 
 
 def _proposal(shape: Shape, landmarks: Tensor, values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -51,6 +53,11 @@ class Jumps:
 
     def _propose(self, key: int, chains: range) -> Tensor:
         uniform = self._kernels.unit_uniforms(key, chains, self._table.shape[-1] + 1)
+        size = max(1, _BLOCK_ENTRIES[self._kernels.device.type] // self._table[0].numel())
+        return torch.cat([self._draw(block) for block in uniform.split(size)])
+
+    def _draw(self, uniform: Tensor) -> Tensor:
+        """Each row's first number picks a profile, and the others its sites."""
         table = self._table[(uniform[:, 0].double() * len(self._table)).long()]
         if table.ndim == 2:
             return (uniform[:, 1:] < table).view(torch.uint8)
