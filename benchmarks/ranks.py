@@ -53,12 +53,16 @@ def compare(title: str, ways: dict[str, list[Job]], repeats: int) -> None:
     seconds = {n: median(fmean(t.seconds for t in turn[n]) for turn in turns) for n in ways}
     trials = {name: turns[-1][name][0] for name in ways}
 
-    heading(title, ("Run", "ms per update", "Gain over one rank", "Builds", *PARTS))
+    columns = "Run", "Kernels", "ms per update", "Range", "Gain over one rank", "Builds"
+    heading(title, (*columns, *PARTS))
     for name, trial in trials.items():
         parts = split(trial.inside(), trial.ranks[0].between)
         gain = f"{seconds[ONE] / seconds[name]:.2f}"
         shares = (f"{parts[part] / trial.seconds:.0%}" for part in PARTS)
-        row(name, ms(seconds[name]), gain, trial.builds, *shares)
+        each = [one for turn in turns for one in turn[name]]
+        kernels, times = sorted({one.kernels for one in each}), [one.seconds for one in each]
+        spread = f"{ms(min(times))}–{ms(max(times))}"
+        row(name, ", ".join(kernels), ms(seconds[name]), spread, gain, trial.builds, *shares)
 
     print()
     if HALVES in ways:

@@ -29,6 +29,7 @@ from ptt_dist.kernels.interface import (
 
 WORDS = {"int16": np.int32, "float32": np.float32, "lookup": np.int32}
 _LOOKUP_MARGIN = 1.3  # Its larger panels cost the draws some speed, which a bare product hides.
+_TIMINGS = 12  # Of each arithmetic, at start-up.
 WORK_PER_THREAD = 4_000_000  # Multiplications that repay waking another thread.
 _STATISTICS_ROWS = 1024  # Rows whose packed means stay in the cache.
 
@@ -96,27 +97,31 @@ def bare_product(
     return task
 
 
-def product_seconds(arithmetic: str) -> float:
-    """The time of a small product with extreme entries; infinite if its result is wrong."""
+def product_seconds() -> dict[str, float]:
+    """Each arithmetic's time for a small product with extreme entries; infinite if it is wrong.
+
+    They take turns, because a shared machine has slow spells that outlast one's repeats.
+    """
     terms, columns, generator = 600, 11 * LANES, np.random.default_rng(0)
     bits = generator.integers(0, 2, (lookup.ROWS, terms), dtype=np.int16)
     integers = generator.integers(-WEIGHT_LIMIT, WEIGHT_LIMIT + 1, (terms, columns), dtype=np.int16)
     bits[0], integers[:, 0] = 1, WEIGHT_LIMIT
-    task, best = bare_product(arithmetic, bits, integers), math.inf
-    for _ in range(5):
+    tasks = {name: bare_product(name, bits, integers) for name in WORDS}
+    exact, best = bits.astype(np.float64) @ integers, dict.fromkeys(WORDS, math.inf)
+    sound = [name for name, task in tasks.items() if np.array_equal(task()[:, :columns], exact)]
+    for name in sound * _TIMINGS:
         start = time.thread_time()
-        out = task()
-        best = min(best, time.thread_time() - start)
-    exact = bits.astype(np.float64) @ integers
-    return best if np.array_equal(out[:, :columns], exact) else math.inf
+        tasks[name]()
+        best[name] = min(best[name], time.thread_time() - start)
+    return best
 
 
 @cache
 def fastest_exact_arithmetic() -> str:
     """Time alone may choose among exact products, because they all give the same integers."""
     seconds, arithmetic = min(
-        (product_seconds(name) * (_LOOKUP_MARGIN if name == "lookup" else 1), name)
-        for name in WORDS
+        (seconds * (_LOOKUP_MARGIN if name == "lookup" else 1), name)
+        for name, seconds in product_seconds().items()
     )
     if seconds == math.inf:
         raise PttError(
