@@ -146,10 +146,7 @@ def test_samples_are_measured_against_the_data(images, method):
     assert (images / "out" / "samples.png").exists()
 
 
-def test_the_isl_table_has_three_samplers_and_the_reference(images, monkeypatch, capsys):
-    monkeypatch.setattr(
-        "ptt_dist.analysis.drawing.Request.__init__.__defaults__", (0, None, "ptt", 10, 3, None)
-    )
+def test_the_isl_table_has_three_samplers_and_the_reference(images, capsys):
     text = f"""
     families = [{{ name = "toy", data = "train.npy" }}]
     seeds = [0]
@@ -162,14 +159,18 @@ def test_the_isl_table_has_three_samplers_and_the_reference(images, monkeypatch,
     [variants]
     SML = {{ method = "pcd" }}
     """
-    assert experiment(images, text) == 0
+    assert experiment(images, text, "--isl-sweeps=10") == 0
+    assert experiment(images, text) == 2 and "isl_sweeps = 10" in capsys.readouterr().err
     model, reference = table_in(images)
     train, test = (np.load(images / f"{name}.npy") / 256 for name in ("train", "test"))
     logs = special.logsumexp(stats.norm.logpdf(test[:, None], train, 0.16).sum(2), 1) - np.log(200)
     assert float(reference["tempered"]) == pytest.approx(logs.mean(), abs=1e-3)
     capsys.readouterr()
     flags = "--ladder=saved", "--isl=test.npy", "--isl-method=gibbs-data", "--isl-count=200"
-    assert command(images, "evaluate", "out/runs/toy-SML-h4-s0", *flags, "--json") == 0
+    assert (
+        command(images, "evaluate", "out/runs/toy-SML-h4-s0", *flags, "--isl-sweeps=10", "--json")
+        == 0
+    )
     assert json.loads(capsys.readouterr().out)["isl"] == pytest.approx(
         float(model["Gibbs from test"])
     )

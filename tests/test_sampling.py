@@ -81,7 +81,8 @@ def test_clamped_samples_have_the_exact_conditional(small, broken, monkeypatch):
 @pytest.mark.parametrize("method", ["gibbs-random", "gibbs-data", "pt"])
 def test_the_plainer_methods_are_right_where_mixing_is_easy(small, method):
     run, model = small
-    drawn = run.sample(5050, method=method, sweeps=45, temperatures=4)
+    sweeps = 1000 if method == "pt" else 45  # Its draws are then 10 rounds apart.
+    drawn = run.sample(5050, method=method, sweeps=sweeps, temperatures=4)
     assert len(drawn.rows) == 5050 and drawn.effective_count is None
     assert fits(model, drawn.rows)
 

@@ -36,7 +36,7 @@ Method = Literal["ptt", "gibbs-random", "gibbs-data", "pt"]
 Rows = NDArray[np.uint8]
 BATCH_CHAINS = 1000
 MAX_LOWER_ROWS = 262_144  # Of the reservoirs under the last, however many samples are wanted.
-TEMPERING_SPACING = 10
+SPACINGS_PER_WARM_UP = 100  # Of temperature tempering.
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,7 +173,7 @@ def _by_temperature(team: Team, model: Rbm, request: Request) -> Iterator[Rows]:
     if stale := float((ladder.population(ladder.top).tags < 0).mean()):
         log.warning("%.0f%% of the chains at β = 1 were never renewed from β = 0.", 100 * stale)
     for first in range(0, request.count, chains):
-        _advance(ladder, TEMPERING_SPACING, 1)
+        _advance(ladder, max(1, request.sweeps // SPACINGS_PER_WARM_UP), 1)
         yield ladder.population(ladder.top).states[: request.count - first]
 
 

@@ -113,15 +113,17 @@ class Run:
         *,
         method: str = "ptt",
         count: int = 20_000,
+        sweeps: int = 1000,
         seed: int = 0,
         best: bool = False,
         **resources: Any,
     ) -> Isl:
         """The indirect sampling likelihood of grey `images`, from `count` samples, on one process.
 
-        `method` is that of `sample`, except that "gibbs-data" starts from `images`.
+        `method` and `sweeps` are those of `sample`, except that "gibbs-data" starts from `images`.
         """
-        request, saved = Request(count, seed, method=method), SavedModel.load(self._folder, best)
+        request = Request(count, seed, method=method, sweeps=sweeps)
+        saved = SavedModel.load(self._folder, best)
         table = read_images(saved, images)
         with joined_team(resources_from(resources), alone=True) as team:
             return parzen(grey_samples(team, saved, table, request), intensities(table))

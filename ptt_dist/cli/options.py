@@ -28,6 +28,9 @@ Force = Annotated[bool, typer.Option("--force", help="Replace output that exists
 Seed = Annotated[int, typer.Option(metavar="N", help="Decides every random number.")]
 Device = Annotated[str | None, typer.Option(metavar="auto|cpu|cuda", help="Default: auto.")]
 Threads = Annotated[int | None, typer.Option(metavar="N", help="Threads per rank.")]
+IslSweeps = Annotated[
+    int, typer.Option(metavar="N", min=1, help="Warm-up of ISL's Gibbs and tempered samplers.")
+]
 Config = Annotated[Path | None, typer.Option(metavar="FILE.toml", help="Settings; flags override.")]
 
 

@@ -82,6 +82,7 @@ def evaluate(
         str, typer.Option(metavar="ptt|pt|gibbs-random|gibbs-data", help="Its sampler.")
     ] = "ptt",
     isl_count: Annotated[int, typer.Option(metavar="N", min=1, help="Its samples.")] = 20_000,
+    isl_sweeps: options.IslSweeps = 1000,
     device: options.Device = None,
     threads: options.Threads = None,
     as_json: options.Json = False,
@@ -92,7 +93,7 @@ def evaluate(
     opened, score = ptt_dist.Run(run), None
     common: dict[str, Any] = {"best": best, "device": device, "threads": threads}
     if isl is not None:
-        score = opened.isl(isl, method=isl_method, count=isl_count, **common)
+        score = opened.isl(isl, method=isl_method, count=isl_count, sweeps=isl_sweeps, **common)
     result = opened.evaluate(test, ladder=ladder, **common, **reading)
     show_evaluation(result, as_json, score)
     end_with(result.verdict)

@@ -160,6 +160,7 @@ def experiment(
     rate_factor: Annotated[
         float, typer.Option(metavar="X", help="Multiply every learning rate, for shortened runs.")
     ] = 1,
+    isl_sweeps: options.IslSweeps = 1000,
     task: Annotated[
         int | None, typer.Option(metavar="N", min=0, help="Only train and measure this task.")
     ] = None,
@@ -174,8 +175,8 @@ def experiment(
         raise InputError(
             "An experiment's task is one process. Start it without a launcher, or as a job array."
         )
-    budget = checked(Budget, {"minutes": minutes, "rate_factor": rate_factor}, "Option")
-    description = describe(file, data, budget, settings)
+    budget = {"minutes": minutes, "rate_factor": rate_factor, "isl_sweeps": isl_sweeps}
+    description = describe(file, data, checked(Budget, budget, "Option"), settings)
     tasks = description.tasks
     if task is not None:
         if not (chosen := _array_task(tasks, task, file, as_json)):

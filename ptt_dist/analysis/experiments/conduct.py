@@ -53,6 +53,8 @@ class Experiment:
         """What a task's result depends on. Files count by their names, so that they can move."""
         settings = gather_settings(None, task.settings)[0].model_dump(exclude_unset=True)
         method = self.description.method.model_dump(include={"measure", "samples"})
+        if method["measure"] == "isl":
+            method["isl_sweeps"] = self.description.budget.isl_sweeps
         sources = {"data": task.data, "test": task.test, "images": self.description.method.images}
         names = {key: _short(source) for key, source in sources.items() if source}
         return {"minutes": self.description.budget.minutes, **names, **method, **settings}
@@ -96,10 +98,14 @@ class Experiment:
             return
         log.info("Task %s.", task.name)
         replace_json(self._path(task), {"terms": self._terms(task)})
-        folder, method = self._folder(task), self.description.method
+        folder, method, budget = (
+            self._folder(task),
+            self.description.method,
+            self.description.budget,
+        )
         values, ending = dict(task.settings), "finished"
         trainer: TrainerMaker = Trainer
-        if minutes := self.description.budget.minutes:
+        if minutes := budget.minutes:
             values["updates"] = None if folder.is_run else UNDECIDED
             trainer = partial(ClockedTrainer, 60 * minutes)
         settings, resources = gather_settings(None, values)
@@ -110,9 +116,8 @@ class Experiment:
             ending = "diverged" if isinstance(cause, Diverged) else "gave up"
         saved, history = SavedModel.load(folder), History.of(folder.metrics())
         with joined_team(resources, alone=True) as team:
-            result = MEASURES[method.measure](
-                Subject(team, task, saved, method.samples, method.images)
-            )
+            subject = Subject(team, task, saved, method.samples, method.images, budget.isl_sweeps)
+            result = MEASURES[method.measure](subject)
         # The last score comes after the final estimate of log Z and the audit.
         lines = (*history.scores[:-1], *history.undone, *history.rewinds)
         run = {

@@ -33,6 +33,7 @@ class Budget(BaseModel):
 
     minutes: float | None = Field(default=None, gt=0, description="Training time of each run")
     rate_factor: float = Field(default=1, gt=0, description="Multiplies every learning rate")
+    isl_sweeps: int = Field(default=1000, ge=1, description="Of ISL's samplers before a draw")
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,7 @@ class Subject:
     saved: SavedModel
     samples: int
     images: str | None  # The grey test images of ISL.
+    isl_sweeps: int
 
 
 def _rounded(values: np.ndarray) -> list[float]:
@@ -137,7 +138,7 @@ def indirect(subject: Subject) -> Record:
     images, pictures = isl.read_images(subject.saved, subject.images), {}
     figures: Record = {}
     for method, name in SAMPLERS.items():
-        request = Request(subject.samples, method=method)
+        request = Request(subject.samples, method=method, sweeps=subject.isl_sweeps)
         grey = isl.grey_samples(subject.team, subject.saved, images, request)
         score = isl.parzen(grey, isl.intensities(images))
         figures |= {name: score.value, f"± ({name})": score.error}

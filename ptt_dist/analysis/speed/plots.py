@@ -1,7 +1,5 @@
 """One figure for each scan of a study."""
 
-import io
-import warnings
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -12,6 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from ptt_dist.analysis.speed.cost import PARTS
 from ptt_dist.analysis.speed.results import Row
 from ptt_dist.analysis.speed.study import SIZE_SCANS
+from ptt_dist.analysis.style import encode, styled
 
 TITLES = {
     "strong": "Strong scaling: the same work on more ranks",
@@ -84,12 +83,11 @@ def _time_split(axes: Axes, rows: Sequence[Row]) -> None:
         axes.text(place, 101, f"{milliseconds:,g} ms", ha="center", va="bottom", fontsize="small")
     axes.set_xticks(places, list(map(_label, rows)), fontsize="small")
     axes.set(ylim=(0, 110), title="Rank 0's time per update (%)")
-    axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), reverse=True, frameon=False)
+    axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), reverse=True)
 
 
-def plot_scan(rows: Sequence[Row], caption: str) -> bytes:
-    """A PNG of the rows of one scan. `caption` is shown as it is, never as mathematics."""
-    figure = Figure(figsize=(13, 7.5), layout="constrained")
+def _scan(rows: Sequence[Row], caption: str) -> Figure:
+    figure = Figure(figsize=(11, 6.4), layout="constrained")
     halves = figure.add_gridspec(2)
     top, bottom = (figure.add_subfigure(half) for half in (halves[0], halves[1]))
     for axes, (title, value) in zip(top.subplots(1, len(PANELS)), PANELS.items(), strict=True):
@@ -102,15 +100,15 @@ def plot_scan(rows: Sequence[Row], caption: str) -> bytes:
         axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
         axes.yaxis.set_major_locator(MaxNLocator(6))
     if top.axes[0].lines:
-        top.axes[0].legend(fontsize="small", frameon=False)
+        top.axes[0].legend()
     _time_split(bottom.subplots(), rows)
     if any(row.oversubscribed for row in rows):
         caption += "\n* more threads than cores: this shows crowding, not scaling"
-    figure.suptitle(
-        f"{TITLES[rows[0].scan]}\n{caption}", parse_math=False, usetex=False, wrap=False
-    )
-    image = io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")  # A name in a script that the font lacks.
-        figure.savefig(image, format="png", dpi=100)
-    return image.getvalue()
+    figure.suptitle(f"{TITLES[rows[0].scan]}\n{caption}")
+    return figure
+
+
+def plot_scan(rows: Sequence[Row], caption: str) -> bytes:
+    """A PNG of the rows of one scan."""
+    with styled():
+        return encode(_scan(rows, caption), "png")
