@@ -89,8 +89,8 @@ def test_jumps_keep_the_exact_distribution(kind, broken, monkeypatch):
     monkeypatch.setattr(Ladder, "_sweep", lambda *arguments: None)  # Sweeps would hide a fault.
     model = random_model(SHAPES[kind], 3)
     start = Population(Enumeration(model).sample(20_000, 0), np.zeros(20_000, np.int64))
-    landmarks = all_states(model.shape).numpy()[::7].copy()
-    ladder = Ladder(solo_team(), None, [(model, start)], 20_000, 0, landmarks=landmarks)
+    jumps = Jumps(solo_team(), model.shape, all_states(model.shape).numpy()[::7].copy())
+    ladder = Ladder(solo_team(), None, [(model, start)], 20_000, 0, jumps=jumps)
     for _ in range(40):
         ladder.advance(1)
     end = ladder.population(0).states

@@ -9,7 +9,6 @@ from functools import cache
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from ptt_dist.kernels.counters import derive
@@ -41,18 +40,17 @@ class Ladder:
         key: int,
         clock: int = 0,
         flips: bool = False,
-        landmarks: NDArray[np.uint8] | None = None,
+        jumps: Jumps | None = None,
     ) -> None:
         """`rungs` go from bottom to top. One without a population starts from the source.
 
         With `flips`, each round also offers to flip one hidden unit of every chain. With
-        `landmarks`, some of the top rung's chains are offered a jump.
+        `jumps`, some of the top rung's chains are offered a jump.
         """
-        self.flips = flips
+        self.flips, self._jumps = flips, jumps
         self.team, self.source, self.chains, self.key, self.clock = team, source, chains, key, clock
         models = [*([source.model] if source else []), *(model for model, _ in rungs)]
         self.model, self.top, self.links = models[-1], len(models) - 1, len(models) - 1
-        self._jumps = None if landmarks is None else Jumps(team, self.model.shape, landmarks)
         self.simulated = range(len(models) - len(rungs), len(models))
         self._shards = range(team.layout.shards)
         self._places = [

@@ -19,6 +19,7 @@ from ptt_dist.sampling.equilibrium import (
     thermalise,
 )
 from ptt_dist.sampling.estimate import LINEAGES
+from ptt_dist.sampling.jumps import Jumps
 from ptt_dist.sampling.ladder import Ladder
 from ptt_dist.sampling.sources import BAND, Source
 from ptt_dist.sampling.team import Team
@@ -95,14 +96,14 @@ class ReservoirWriter:
         world.on_root(lambda: reservoirs.publish(self.path, checksums))
 
 
-def build_reservoir(team: Team, source: Source, model: Rbm, path: Path, plan: BuildPlan) -> Build:
+def build_reservoir(
+    team: Team, source: Source, model: Rbm, path: Path, plan: BuildPlan, jumps: Jumps | None = None
+) -> Build:
     """The result depends on the arguments alone, so a lost reservoir can be made again exactly."""
     rows, chains = reservoirs.whole_chunks(plan.rows), max(plan.chains, BAND)
     team, sweeps = team.flat(chains), 1
     with team.world.meter.section("reservoir"):
-        ladder = Ladder(
-            team, source, [(model, None)], chains, plan.key, 0, plan.flips, plan.landmarks
-        )
+        ladder = Ladder(team, source, [(model, None)], chains, plan.key, 0, plan.flips, jumps)
         mixing = thermalise(ladder, sweeps)
         renumber = mixing.lineages < MIN_LINEAGES
         writer = ReservoirWriter(team, path, rows, model.shape.sites + 1, chains)

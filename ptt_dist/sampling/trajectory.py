@@ -2,7 +2,7 @@
 
 import logging
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,7 @@ from ptt_dist.model.rbm import Rbm
 from ptt_dist.sampling.anchors import Anchors
 from ptt_dist.sampling.equilibrium import Unsound
 from ptt_dist.sampling.estimate import Estimate
+from ptt_dist.sampling.jumps import Jumps
 from ptt_dist.sampling.reservoir import Build, BuildPlan, build_reservoir, verify_reservoir
 from ptt_dist.sampling.sources import IndependentSites, Reservoir, Source
 from ptt_dist.sampling.team import Team
@@ -34,6 +35,12 @@ class Trajectory:
         self.team, self.folder, self.plan, self.serials = team, folder, plan, serials
         self._saved_serial = serials[-1]
         self._stand_on(serials[-1], self._record(serials[-1]))
+
+    @cached_property
+    def jumps(self) -> Jumps | None:
+        """One for all ladders, since a GPU takes long to set them up."""
+        rows = self.plan.landmarks
+        return None if rows is None else Jumps(self.team, self.source.model.shape, rows)
 
     def _stand_on(self, serial: int, record: Record) -> None:
         self.update: int = record["update"]
@@ -56,7 +63,8 @@ class Trajectory:
 
     def _build(self, below: Source, model: Rbm, serial: int) -> Build:
         plan = replace(self.plan, key=derive(self.plan.key, serial, _BUILD))
-        return build_reservoir(self.team, below, model, self.folder.reservoir(serial), plan)
+        path = self.folder.reservoir(serial)
+        return build_reservoir(self.team, below, model, path, plan, self.jumps)
 
     def extend(self, model: Rbm, update: int, serial: int, data: NDArray[np.uint8]) -> Build:
         """Settle the next rung: draw its reservoir, which also measures its log Z."""

@@ -63,17 +63,8 @@ class TrajectoryTempering(PersistentChains):
 
     def _assemble(self, model: Rbm, top: Population | None, key: int, clock: int) -> Ladder:
         rungs = [*((rung.model, rung.chains) for rung in self.live), (model, top)]
-        team, source = self.trajectory.team, self.trajectory.source
-        return Ladder(
-            team,
-            source,
-            rungs,
-            self.settings.chains,
-            key,
-            clock,
-            self.settings.flips,
-            self.trajectory.plan.landmarks,
-        )
+        below, moves = self.trajectory, (self.settings.flips, self.trajectory.jumps)
+        return Ladder(below.team, below.source, rungs, self.settings.chains, key, clock, *moves)
 
     def _gather(self) -> tuple[Rbm, Population]:
         """Bring the chains in `live` up to date, and return the top rung."""
