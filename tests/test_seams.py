@@ -8,6 +8,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+import zarr
 from commands import command
 from reading import hdf5, load, spelled, vcf
 from tiny import random_model
@@ -77,6 +78,8 @@ def test_a_table_of_samples_names_its_sites(cohort, tmp_path):
     np.testing.assert_array_equal(table.rows, run.sample(5, **plain).rows)
     with pytest.raises(ptt_dist.InputError, match="already exists"):
         run.sample(5, tmp_path / "s.csv", **plain)
+    run.sample(5, tmp_path / "s.zarr", **plain)
+    assert zarr.open_array(tmp_path / "s.zarr").attrs["site_names"] == SITES
 
 
 @pytest.mark.parametrize(

@@ -29,6 +29,7 @@ from ptt_dist.sampling.tempering import tempered_ladder
 from ptt_dist.sampling.verdict import judge_log_z
 from ptt_dist.storage.reservoirs import CHUNK_ROWS, ReservoirReader
 from ptt_dist.storage.samples import Sink, sample_sink
+from ptt_dist.training.dataset import stored_names
 from ptt_dist.training.state import reservoir_key
 
 log = logging.getLogger("ptt_dist")
@@ -195,7 +196,8 @@ def draw_samples(
 
     with ExitStack() as held:
         if out:
-            sink = sample_sink(out, request.count, sites, letters, force)
+            names = world.on_all(lambda: stored_names(saved.folder, "site"))
+            sink = sample_sink(out, request.count, sites, letters, names, force)
             world.on_root(lambda: sinks.append(held.enter_context(sink)))
         effective, model = None, route.at(route.end)
         if request.method == "ptt":

@@ -1,9 +1,10 @@
 """Streams samples to a file whose name says its format. It appears whole or not at all."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import zarr
@@ -38,7 +39,9 @@ def _is_array(path: Path) -> bool:
 
 
 @contextmanager
-def _zarr_sink(path: Path, count: int, sites: int, letters: str, force: bool) -> Iterator[Sink]:
+def _zarr_sink(
+    path: Path, count: int, sites: int, notes: dict[str, Any], force: bool
+) -> Iterator[Sink]:
     if path.exists() and not (force and _is_array(path)):
         raise InputError(f"{path} already exists. Choose another name; --force replaces an array.")
     if not path.parent.is_dir():
@@ -50,7 +53,7 @@ def _zarr_sink(path: Path, count: int, sites: int, letters: str, force: bool) ->
             chunks=(min(count, _ZARR_ROWS), sites),
             dtype="uint8",
             fill_value=255,
-            attributes={"alphabet": letters},
+            attributes=notes,
         )
         done = 0
 
@@ -64,12 +67,15 @@ def _zarr_sink(path: Path, count: int, sites: int, letters: str, force: bool) ->
 
 
 @contextmanager
-def sample_sink(path: Path, count: int, sites: int, letters: str, force: bool) -> Iterator[Sink]:
-    """Yield a function that takes the `count` rows, block by block."""
+def sample_sink(
+    path: Path, count: int, sites: int, letters: str, site_names: Iterable[str] | None, force: bool
+) -> Iterator[Sink]:
+    """Yield a function that takes the `count` rows, block by block. Only Zarr can keep names."""
     name = path.name.lower()
     suffix = Path(name.removesuffix(".gz")).suffix
     if name.endswith(".zarr"):
-        with _zarr_sink(path, count, sites, letters, force) as sink:
+        notes = {"alphabet": letters, **({"site_names": list(site_names)} if site_names else {})}
+        with _zarr_sink(path, count, sites, notes, force) as sink:
             yield sink
         return
     if suffix not in (*FASTA, ".txt", ".npy"):
