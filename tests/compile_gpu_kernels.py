@@ -57,7 +57,7 @@ def call_everything(shape, chains, key, first, sign):
     kernels.unit_uniforms(key, range(first, first + chains * chains, chains), shape[0])
     sums = torch.empty(sum(map(torch.numel, parameters)), dtype=torch.int32, device=META)
     machine.add_statistics(states, fields, sign, sums)
-    tensors = [states, fields, energy]
+    tensors = [states, energy.long(), fields, energy]
     kernels.copy_rows(kernels.uniform(key, first, chains) < 0.5, tensors, tensors)
 
 

@@ -12,6 +12,7 @@ import torch
 
 from ptt_dist.kernels.counters import unit_uniforms
 from ptt_dist.kernels.gpu import selfcheck
+from ptt_dist.kernels.gpu.graphs import Replayed
 from ptt_dist.kernels.interface import MAX_ROWS, MEAN_SCALE, WEIGHT_LIMIT
 from ptt_dist.kernels.reference import ReferenceKernels
 
@@ -318,3 +319,10 @@ def test_selfcheck_notices_an_idle_kernel(
 
     monkeypatch.setattr(f"ptt_dist.kernels.gpu.{name}.run", idle)
     assert_falls_back(caplog, f"{cause} differ", kernels.device)
+
+
+def test_a_graph_follows_its_argument_or_gives_way_with_one_warning(caplog):
+    device = "cuda" if HAS_GPU else "cpu"  # Where no graph can be captured.
+    squared = Replayed(lambda values: values * values)
+    assert [squared(torch.tensor(n, device=device)).item() for n in range(4)] == [0, 1, 4, 9]
+    assert caplog.text.count("could not be captured") == (not HAS_GPU)

@@ -6,7 +6,7 @@ and sends and receives go in one batch. Every wait ends at the process group's t
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, TypeVar
 
 import numpy as np
@@ -149,7 +149,8 @@ class World:
                     message[place].fill_(1)
             self.add_up(message)
         self.meter.counts["host_syncs"] += 1
-        with self.meter.section("waiting"):
+        # Alone, a rank waits only for its own device, which belongs to the work that it asked for.
+        with self.meter.section("waiting") if self.size > 1 else nullcontext():
             totals = message.to("cpu", copy=True).numpy()
         if self.size > 1:
             totals, (troubled, stopping) = totals[:-2], (totals[-2:] > 0).tolist()

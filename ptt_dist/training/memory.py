@@ -120,6 +120,7 @@ def footprint(
     gathered = settings.chains * (shape.sites + 8) * (live + 1 + has_ladder)
     gathered += settings.chains * 2000 * has_ladder  # The swaps' record over some rounds.
 
+    graphs = (root + 3 * bool(has_ladder and settings.jumps)) * model  # Their own copies.
     resident = rows * shape.sites * (rows * shape.sites <= DEVICE_BYTES)
     reservoir = 0
     if has_ladder and settings.live_rungs != "all":
@@ -134,7 +135,7 @@ def footprint(
         reservoir=reservoir,
         checkpoint=min(model, 64 * MB) * root,
         preparing=max(_preparing(shape, rows, settings), 7 * model + rows * shape.sites) * root,
-        device=round(CUDA_CONTEXT_BYTES + on_device + model + chains + resident) * on_gpu,
+        device=round(CUDA_CONTEXT_BYTES + on_device + model + graphs + chains + resident) * on_gpu,
     )
 
 

@@ -36,8 +36,13 @@ def _using(threads: int, launch: Launch) -> Iterator[None]:
 def _same_kernels(world: World, resources: Resources, threads: int) -> Kernels:
     """The reference rounds differently from the fast kernels, so all ranks use it or none."""
     kernels = world.on_all(lambda: choose_kernels(world.device, threads, resources.kernels))
-    if any(world.gather_objects(kernels.name == "reference")) and kernels.name != "reference":
-        log.warning("The fast kernels failed on another rank, so all ranks use plain PyTorch.")
+    names = world.gather_objects(kernels.name)
+    if "reference" in names and kernels.name != "reference":
+        log.warning(
+            "The fast kernels failed on rank %d, so all ranks use plain PyTorch. "
+            "`ptt-dist bench` on its device gives the cause.",
+            names.index("reference"),
+        )
         return choose_kernels(world.device, threads, "reference")
     return kernels
 

@@ -8,6 +8,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from ptt_dist.analysis.speed.plots import plot_scan
 from ptt_dist.analysis.speed.results import Row, as_csv, tabulate
 from ptt_dist.analysis.speed.study import Point, Scope, Study
@@ -116,7 +118,8 @@ class ScalingStudy:
         source, threads = source or BUILT_IN, resources.threads or 1
         table = load_table(source, options=asked)
         if ranks is None:
-            most = max(2, len(usable_cores()) // threads)
+            gpus = 0 if resources.device == "cpu" else torch.cuda.device_count()
+            most = gpus or max(2, len(usable_cores()) // threads)
             scope = scope.model_copy(
                 update={"ranks": tuple(2**n for n in range(most.bit_length()))}
             )

@@ -80,7 +80,7 @@ def compare_swap(kernels: Kernels) -> None:
     numbers = kernels.unit_uniforms(KEY, chains, 70).cpu()
     _require(torch.equal(numbers, unit_uniforms(KEY, chains, 70)), "random numbers")
     table = uniform[:, None] * torch.arange(255, device=kernels.device)
-    sources = [table.to(torch.uint8), table.int(), uniform]
+    sources = [table.to(torch.uint8), table[:, -1].long(), table.int(), uniform]  # As `Chains`.
     copies, true_copies = ([torch.ones_like(tensor) for tensor in sources] for _ in range(2))
     kernels.copy_rows(uniform < 0.5, sources, copies)
     ReferenceKernels(kernels.device).copy_rows(uniform < 0.5, sources, true_copies)
