@@ -165,10 +165,13 @@ class Timed:
     builds: list[int]  # The updates that a reservoir's build came before.
 
     def steps(self, with_build: bool) -> list[float]:
+        """From the first build on, if any: before it, fewer rungs are live."""
+        first = min(self.builds, default=0)
         return [
             end - start
             for (start, before), (end, after) in pairwise(self.ticks[WARM - 1 :])
-            if after.update == before.update + 1 and (before.update in self.builds) == with_build
+            if after.update == before.update + 1 > first
+            and (before.update in self.builds) == with_build
         ]
 
 
@@ -229,6 +232,8 @@ def pcd(chosen: list[Case], repeats: int) -> dict[str, float]:
         )
         row(case.title, ms(peer), ms(whole), f"{peer / whole:.1f}", ms(bare), f"{whole / bare:.2f}")
         splits[case.title] = [median(sections[name]) for name in SECTIONS]
+    if DEVICE.type == "cuda":  # These would be the host's times; `bench` waits for the device.
+        return peers
     heading("Where ours goes, in milliseconds:", ("Data, hidden units", *SECTIONS))
     for title, parts in splits.items():
         row(title, *map(ms, parts))
