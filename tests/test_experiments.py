@@ -13,7 +13,9 @@ from scipy import special, stats
 
 import ptt_dist
 from ptt_dist.analysis import isl
+from ptt_dist.analysis.experiments import figures
 from ptt_dist.analysis.grid import read_grid
+from ptt_dist.analysis.style import styled
 from ptt_dist.data.generate import generate_modes
 from ptt_dist.data.options import ReadOptions
 from ptt_dist.data.read import load_table
@@ -110,6 +112,14 @@ def test_tasks_stop_resume_and_add_up_to_the_exact_table(tmp_path, monkeypatch, 
     assert (tmp_path / "out" / "likelihood.png").read_bytes().startswith(b"\x89PNG")
     assert experiment(tmp_path, TOY, "--updates", 40) == 2
     assert "begun with updates = 30" in capsys.readouterr().err
+
+
+def test_logarithmic_axes_are_labelled_in_numbers():
+    with styled():
+        ((_, figure),) = figures.exact({"toy": {"CD": [{"curve": [(0, 5), (9, 0.05)]}]}})
+        figure.draw_without_rendering()
+    labels = {label.get_text() for label in figure.axes[1].get_yticklabels(which="both")}
+    assert {"0.1", "1"} <= labels and "$" not in "".join(labels)
 
 
 def test_a_budget_ends_a_run_and_its_schedule(tmp_path, monkeypatch):

@@ -6,7 +6,9 @@ from itertools import cycle
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from ptt_dist.analysis.experiments.summary import Results
 from ptt_dist.analysis.report.figures import mosaic
@@ -29,6 +31,13 @@ def _styles() -> Iterator[dict[str, str]]:
     )
 
 
+def _plain_ticks(logarithmic: Axis) -> None:
+    """Its own labels are mathematics, which the style does not parse."""
+    logarithmic.set_major_locator(LogLocator(subs=(1, 3)))
+    logarithmic.set_major_formatter("{x:g}")
+    logarithmic.set_minor_formatter(NullFormatter())
+
+
 def exact(results: Results) -> Named:
     most = max(map(len, results.values()))
     figure, (ends, along) = _grid(2, len(results), 5, max(3.2, 0.24 * most))
@@ -44,6 +53,8 @@ def exact(results: Results) -> Named:
         dots.invert_yaxis()
         dots.set(title=family, xscale="log", xlabel="nats under the generating distribution")
         curves.set(yscale="log", xlabel="updates", ylabel="nats under it, median seed")
+        _plain_ticks(dots.xaxis)
+        _plain_ticks(curves.yaxis)
     along[-1].legend(fontsize=7, loc="upper left", bbox_to_anchor=(1, 1))
     yield "likelihood", figure
 
