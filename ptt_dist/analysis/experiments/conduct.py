@@ -98,11 +98,8 @@ class Experiment:
             return
         log.info("Task %s.", task.name)
         replace_json(self._path(task), {"terms": self._terms(task)})
-        folder, method, budget = (
-            self._folder(task),
-            self.description.method,
-            self.description.budget,
-        )
+        folder = self._folder(task)
+        method, budget = self.description.method, self.description.budget
         values, ending = dict(task.settings), "finished"
         trainer: TrainerMaker = Trainer
         if minutes := budget.minutes:
