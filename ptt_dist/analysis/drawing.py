@@ -194,11 +194,14 @@ def draw_samples(
         sinks[-1](rows := clamp.impose(rows) if clamp else rows)
         return rows
 
+    def open_sink(path: Path) -> None:
+        names = stored_names(saved.folder, "site")
+        sink = sample_sink(path, request.count, sites, letters, names, force)
+        sinks.append(held.enter_context(sink))
+
     with ExitStack() as held:
         if out:
-            names = world.on_all(lambda: stored_names(saved.folder, "site"))
-            sink = sample_sink(out, request.count, sites, letters, names, force)
-            world.on_root(lambda: sinks.append(held.enter_context(sink)))
+            world.on_root(partial(open_sink, out))
         effective, model = None, route.at(route.end)
         if request.method == "ptt":
             near = out.parent if out else saved.folder.path
