@@ -17,7 +17,6 @@ from tiny import all_states, probabilities, random_model
 import ptt_dist
 from ptt_dist.analysis import run as run_module
 from ptt_dist.analysis.answers import contacts, units
-from ptt_dist.analysis.outputs import write_table
 from ptt_dist.analysis.saved import SavedModel
 from ptt_dist.data.alphabet import BINARY, PROTEIN
 from ptt_dist.data.summary import one_hot
@@ -25,6 +24,7 @@ from ptt_dist.data.weighted import WeightedRows
 from ptt_dist.model.exact import Enumeration, energies
 from ptt_dist.model.rbm import Shape
 from ptt_dist.storage.folder import RunFolder
+from ptt_dist.storage.outputs import write_table
 from ptt_dist.storage.records import write_record
 
 QUERY = "hpMKWLEDF-HPYQACnsDEFGHIKLMNPQRSTVWYAC-Dw"  # 36 columns; the first residue is 24.

@@ -2,7 +2,6 @@
 
 import logging
 import os
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, overload
 
@@ -158,17 +157,7 @@ class Run:
         request = Request(count, seed, clamp, method, sweeps, temperatures)
         with joined_team(resources_from(resources)) as team:
             saved = team.world.on_all(lambda: SavedModel.load(self._folder, best))
-            if out is None or not (tables.is_table(out) and saved.alphabet.is_binary):
-                return draw_samples(team, saved, request, None if out is None else Path(out), force)
-            team.world.on_root(lambda: tables.require_free(out, None, force))
-            drawn = draw_samples(team, saved, request, None, force)
-
-            def write() -> None:
-                assert drawn.rows is not None
-                tables.write_samples(out, drawn.rows, stored_names(self._folder, "site"), force)
-
-            team.world.on_root(write)
-            return replace(drawn, rows=None)
+            return draw_samples(team, saved, request, None if out is None else Path(out), force)
 
     def score(
         self,

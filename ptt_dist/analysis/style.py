@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from matplotlib import style
 from matplotlib.figure import Figure
 
-from ptt_dist.analysis.outputs import printable
+from ptt_dist.storage.outputs import printable
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 BLUE, VERMILION, GREEN, PURPLE = "#0072B2", "#D55E00", "#009E73", "#CC79A7"

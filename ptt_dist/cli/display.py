@@ -15,7 +15,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, TextColumn, TimeRemaini
 from rich.progress import Progress as Bar
 from rich.table import Table
 
-from ptt_dist.analysis import outputs
+from ptt_dist.storage import outputs
 
 if TYPE_CHECKING:
     from ptt_dist.analysis.evaluation import Evaluation

@@ -12,8 +12,10 @@ from numpy.typing import NDArray
 
 from ptt_dist.errors import InputError
 from ptt_dist.storage.files import new_file, publishing, writing
+from ptt_dist.storage.outputs import new_table
 
 Sink = Callable[[NDArray[np.uint8]], None]
+_Writer = Callable[[NDArray[np.uint8], int], None]  # Also told how many rows came before.
 FASTA = (".fasta", ".fa", ".faa", ".fna", ".fas", ".afa")
 _ZARR_ROWS = 8192
 
@@ -39,9 +41,9 @@ def _is_array(path: Path) -> bool:
 
 
 @contextmanager
-def _zarr_sink(
+def _zarr_writer(
     path: Path, count: int, sites: int, notes: dict[str, Any], force: bool
-) -> Iterator[Sink]:
+) -> Iterator[_Writer]:
     if path.exists() and not (force and _is_array(path)):
         raise InputError(f"{path} already exists. Choose another name; --force replaces an array.")
     if not path.parent.is_dir():
@@ -55,13 +57,32 @@ def _zarr_sink(
             fill_value=255,
             attributes=notes,
         )
-        done = 0
 
-        def write(rows: NDArray[np.uint8]) -> None:
-            nonlocal done
-            with writing(path):
-                array[done : done + len(rows)] = rows
-            done += len(rows)
+        def write(rows: NDArray[np.uint8], done: int) -> None:
+            array[done : done + len(rows)] = rows
+
+        yield write
+
+
+@contextmanager
+def _table_writer(path: Path, sites: Iterable[str], force: bool) -> Iterator[_Writer]:
+    with new_table(path, ["name", *sites], force) as add:
+        yield lambda rows, done: add(
+            [f"sample_{n}", *row.tolist()] for n, row in enumerate(rows, done + 1)
+        )
+
+
+@contextmanager
+def _stream_writer(
+    path: Path, suffix: str, shape: tuple[int, int], letters: str, force: bool
+) -> Iterator[_Writer]:
+    with new_file(path, force) as stream:
+        if suffix == ".npy":
+            header = {"descr": "|u1", "fortran_order": False, "shape": shape}
+            np.lib.format.write_array_header_1_0(stream, header)
+
+        def write(rows: NDArray[np.uint8], done: int) -> None:
+            stream.write(_encoded(rows, letters, suffix, done))
 
         yield write
 
@@ -70,30 +91,29 @@ def _zarr_sink(
 def sample_sink(
     path: Path, count: int, sites: int, letters: str, site_names: Iterable[str] | None, force: bool
 ) -> Iterator[Sink]:
-    """Yield a function that takes the `count` rows, block by block. Only Zarr can keep names."""
+    """Yield a function that takes the `count` rows, block by block. Zarr and tables keep names."""
     name = path.name.lower()
     suffix = Path(name.removesuffix(".gz")).suffix
     if name.endswith(".zarr"):
         notes = {"alphabet": letters, **({"site_names": list(site_names)} if site_names else {})}
-        with _zarr_sink(path, count, sites, notes, force) as sink:
-            yield sink
-        return
-    if suffix not in (*FASTA, ".txt", ".npy"):
+        opening = _zarr_writer(path, count, sites, notes, force)
+    elif suffix in (".tsv", ".csv") and letters == "01":
+        opening = _table_writer(path, site_names or map(str, range(1, sites + 1)), force)
+    elif suffix in (*FASTA, ".txt", ".npy"):
+        opening = _stream_writer(path, suffix, (count, sites), letters, force)
+    else:
         raise InputError(
             f"Cannot tell a format from the name {path}. "
             "End it in .fasta, .txt or .npy, perhaps followed by .gz, or in .zarr. "
             "Binary rows also go to .tsv or .csv."
         )
-    with new_file(path, force) as stream:
-        if suffix == ".npy":
-            header = {"descr": "|u1", "fortran_order": False, "shape": (count, sites)}
-            np.lib.format.write_array_header_1_0(stream, header)
+    with opening as write:
         done = 0
 
-        def write(rows: NDArray[np.uint8]) -> None:
+        def sink(rows: NDArray[np.uint8]) -> None:
             nonlocal done
             with writing(path):
-                stream.write(_encoded(rows, letters, suffix, done))
+                write(rows, done)
             done += len(rows)
 
-        yield write
+        yield sink

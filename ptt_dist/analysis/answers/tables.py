@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ptt_dist.analysis.outputs import write_table
 from ptt_dist.data.names import Names
 from ptt_dist.data.table import row_blocks
 from ptt_dist.errors import InputError
 from ptt_dist.storage.files import require_writable
+from ptt_dist.storage.outputs import write_table
 
 PathLike = str | os.PathLike[str]
 _FIGURES = (".png", ".pdf")
@@ -46,17 +46,6 @@ def write_by_row(
     """Blocks of (rows, headings). A row without a name gets its number, from 1."""
     values = (row.tolist() for block in blocks for row in block)
     lines = ([(names[n] if names else "") or n + 1, *row] for n, row in enumerate(values))
-    write_table(Path(out), ["name", *headings], lines, force)
-
-
-def is_table(out: PathLike) -> bool:
-    return Path(out).name.lower().removesuffix(".gz").endswith((".tsv", ".csv"))
-
-
-def write_samples(out: PathLike, rows: NDArray[np.uint8], sites: Names | None, force: bool) -> None:
-    """Binary rows under their sites' names, or else the columns' numbers."""
-    headings = map(str, sites or range(1, rows.shape[1] + 1))
-    lines = ([f"sample_{n}", *row.tolist()] for n, row in enumerate(rows, 1))
     write_table(Path(out), ["name", *headings], lines, force)
 
 

@@ -6,9 +6,9 @@ from ptt_dist.analysis.experiments import summary
 from ptt_dist.analysis.experiments.conduct import Experiment
 from ptt_dist.analysis.experiments.figures import FIGURES
 from ptt_dist.analysis.experiments.measures import SAMPLERS
-from ptt_dist.analysis.outputs import write_table
 from ptt_dist.analysis.style import encode, styled
 from ptt_dist.storage.files import new_file
+from ptt_dist.storage.outputs import write_table
 
 
 def write_up(experiment: Experiment) -> list[dict[str, Any]]:

@@ -16,7 +16,6 @@ from ptt_dist.analysis.answers.units import (
 )
 from ptt_dist.analysis.drawing import Request, draw_samples
 from ptt_dist.analysis.evaluation import Evaluation, evaluate_saved
-from ptt_dist.analysis.outputs import printable
 from ptt_dist.analysis.partition import known_partition, whole_ladder
 from ptt_dist.analysis.report.history import History
 from ptt_dist.analysis.report.statistics import (
@@ -40,6 +39,7 @@ from ptt_dist.sampling.equilibrium import REFRESH_SWEEPS, Unsound
 from ptt_dist.sampling.team import Team
 from ptt_dist.sampling.travel import replay
 from ptt_dist.sampling.verdict import Shares
+from ptt_dist.storage.outputs import printable
 from ptt_dist.training.dataset import stored_names
 from ptt_dist.training.settings import Resources
 from ptt_dist.training.teams import joined_team

@@ -2,11 +2,13 @@
 
 import csv
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from ptt_dist.storage.files import new_file
 
+Lines = Iterable[Iterable[str | int | float]]
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
@@ -26,12 +28,18 @@ def _cell(value: str | int | float) -> str | int:
     return value
 
 
-def write_table(
-    path: Path, headings: Sequence[str], rows: Iterable[Iterable[str | int | float]], force: bool
-) -> None:
-    """One line per row, as they come: tab-separated unless the name says .csv; .gz compresses."""
+@contextmanager
+def new_table(
+    path: Path, headings: Iterable[str], force: bool
+) -> Iterator[Callable[[Lines], None]]:
+    """Yield a function that adds lines: tab-separated unless the name says .csv; .gz compresses."""
     separator = "," if path.name.lower().removesuffix(".gz").endswith(".csv") else "\t"
     with new_file(path, force) as stream, io.TextIOWrapper(stream, "utf-8", newline="") as text:
         writer = csv.writer(text, delimiter=separator, lineterminator="\n")
         writer.writerow(map(_cell, headings))
-        writer.writerows(map(_cell, row) for row in rows)
+        yield lambda lines: writer.writerows(map(_cell, line) for line in lines)
+
+
+def write_table(path: Path, headings: Iterable[str], lines: Lines, force: bool) -> None:
+    with new_table(path, headings, force) as add:
+        add(lines)
