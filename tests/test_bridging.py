@@ -73,6 +73,6 @@ def test_a_live_ladder_that_does_not_renew_at_the_end_is_settled(tmp_path, monke
 
 def test_a_link_that_never_renews_ends_in_rewinds(tmp_path, monkeypatch):
     begun = refuse_long_links(monkeypatch, -1)
-    with pytest.raises(PttError, match="not renewed, even with the step halved 0 times"):
+    with pytest.raises(PttError, match=r"not renewed\. log Z cannot be trusted"):
         train(tmp_path, max_rewinds=0, **SMALL)
     assert len(begun) == 1 + ptt.MAX_HALVINGS and begun == sorted(begun, reverse=True)

@@ -6,15 +6,14 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ptt_dist.analysis.partition import known_partition, scratch_trajectory
+from ptt_dist.analysis.sample_request import Request
 from ptt_dist.analysis.saved import SavedModel
 from ptt_dist.data.clusters import find_clusters
-from ptt_dist.errors import InputError
 from ptt_dist.kernels.counters import chain_uniforms, derive
 from ptt_dist.model.clamp import Clamp
 from ptt_dist.model.rbm import Rbm
@@ -33,33 +32,10 @@ from ptt_dist.training.dataset import stored_names
 from ptt_dist.training.state import reservoir_key
 
 log = logging.getLogger("ptt_dist")
-Method = Literal["ptt", "gibbs-random", "gibbs-data", "pt"]
 Rows = NDArray[np.uint8]
 BATCH_CHAINS = 1000
 MAX_LOWER_ROWS = 262_144  # Of the reservoirs under the last, however many samples are wanted.
 SPACINGS_PER_WARM_UP = 100  # Of temperature tempering.
-
-
-@dataclass(frozen=True, eq=False)
-class Request:
-    count: int
-    seed: int = 0
-    clamp: str | None = None
-    method: str = "ptt"
-    sweeps: int = 1000
-    temperatures: int = 50
-    starts: Rows | None = None  # For gibbs-data, in place of the training rows.
-
-    def __post_init__(self) -> None:
-        if self.method not in get_args(Method):
-            raise InputError(
-                f"--method {self.method!r} is unknown. Choose from {', '.join(get_args(Method))}."
-            )
-        for name, least in (("count", 1), ("seed", 0), ("sweeps", 1), ("temperatures", 2)):
-            if not least <= getattr(self, name) < 2**63:
-                raise InputError(
-                    f"--{name} {getattr(self, name)} is refused. Give {least} or more."
-                )
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ptt_dist.analysis.drawing import Request, draw_samples
+from ptt_dist.analysis.drawing import draw_samples
+from ptt_dist.analysis.sample_request import Request
 from ptt_dist.analysis.saved import SavedModel
 from ptt_dist.data.read import load_table
 from ptt_dist.data.table import Table

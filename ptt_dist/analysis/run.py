@@ -16,11 +16,12 @@ from ptt_dist.analysis.answers.scores import Scores, score_rows
 from ptt_dist.analysis.answers.tables import PathLike
 from ptt_dist.analysis.answers.units import activity_blocks, unit_name
 from ptt_dist.analysis.auditing import audit_saved
-from ptt_dist.analysis.drawing import Request, Samples, draw_samples
+from ptt_dist.analysis.drawing import Samples, draw_samples
 from ptt_dist.analysis.evaluation import Evaluation, evaluate_saved
 from ptt_dist.analysis.exchange import write_model
 from ptt_dist.analysis.isl import Isl, grey_samples, intensities, parzen, read_images
 from ptt_dist.analysis.reading import reading_from, split_options
+from ptt_dist.analysis.sample_request import SWEEPS, TEMPERATURES, Request
 from ptt_dist.analysis.saved import SavedModel
 from ptt_dist.data.options import FOR_OTHER_FILES
 from ptt_dist.sampling.verdict import Audit
@@ -112,7 +113,7 @@ class Run:
         *,
         method: str = "ptt",
         count: int = 20_000,
-        sweeps: int = 1000,
+        sweeps: int = SWEEPS,
         seed: int = 0,
         best: bool = False,
         **resources: Any,
@@ -144,8 +145,8 @@ class Run:
         clamp: str | None = None,
         best: bool = False,
         method: str = "ptt",
-        sweeps: int = 1000,
-        temperatures: int = 50,
+        sweeps: int = SWEEPS,
+        temperatures: int = TEMPERATURES,
         force: bool = False,
         **resources: Any,
     ) -> Samples:

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 import ptt_dist
+from ptt_dist.analysis.sample_request import SWEEPS
 from ptt_dist.cli import display, options
 from ptt_dist.errors import Unreliable
 from ptt_dist.parallel.launcher import detect_launch
@@ -82,7 +83,7 @@ def evaluate(
         str, typer.Option(metavar="ptt|pt|gibbs-random|gibbs-data", help="Its sampler.")
     ] = "ptt",
     isl_count: Annotated[int, typer.Option(metavar="N", min=1, help="Its samples.")] = 20_000,
-    isl_sweeps: options.IslSweeps = 1000,
+    isl_sweeps: options.IslSweeps = SWEEPS,
     device: options.Device = None,
     threads: options.Threads = None,
     as_json: options.Json = False,

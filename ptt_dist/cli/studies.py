@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ptt_dist.analysis.grid import Task, read_grid, refuse_axes, require_files
+from ptt_dist.analysis.sample_request import SWEEPS
 from ptt_dist.cli import display, options, runs
 from ptt_dist.errors import InputError
 from ptt_dist.parallel.launcher import detect_launch
@@ -160,7 +161,7 @@ def experiment(
     rate_factor: Annotated[
         float, typer.Option(metavar="X", help="Multiply every learning rate, for shortened runs.")
     ] = 1,
-    isl_sweeps: options.IslSweeps = 1000,
+    isl_sweeps: options.IslSweeps = SWEEPS,
     task: Annotated[
         int | None, typer.Option(metavar="N", min=0, help="Only train and measure this task.")
     ] = None,

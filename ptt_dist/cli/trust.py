@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 import ptt_dist
+from ptt_dist.analysis.sample_request import SWEEPS, TEMPERATURES
 from ptt_dist.cli import display, options
 from ptt_dist.cli.runs import conclude, end_with
 from ptt_dist.errors import InputError
@@ -77,8 +78,10 @@ def sample(
         str,
         typer.Option(metavar="ptt|gibbs-random|gibbs-data|pt", help="Only ptt measures mixing."),
     ] = "ptt",
-    sweeps: Annotated[int, typer.Option(metavar="N", help="Warm-up of the other methods.")] = 1000,
-    temperatures: Annotated[int, typer.Option(metavar="N", help="For --method pt.")] = 50,
+    sweeps: Annotated[
+        int, typer.Option(metavar="N", help="Warm-up of the other methods.")
+    ] = SWEEPS,
+    temperatures: Annotated[int, typer.Option(metavar="N", help="For --method pt.")] = TEMPERATURES,
     force: options.Force = False,
     device: options.Device = None,
     threads: options.Threads = None,

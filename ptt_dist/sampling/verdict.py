@@ -36,14 +36,13 @@ class Audit:
     remedy: str | None
     evidence: dict[str, Any] = field(default_factory=dict)
 
-    def after(self, earlier: "Audit") -> "Audit":
-        """Mass that an earlier audit found is there, whether or not this one found it too."""
-        if earlier.verdict != "unreliable" or self.verdict == "unreliable":
-            return self
-        old = [f"Earlier: {reason.removeprefix('Earlier: ')}" for reason in earlier.reasons[:2]]
-        return replace(
-            self, verdict="unreliable", reasons=old + self.reasons, remedy=earlier.remedy
-        )
+
+def in_light_of(audit: Audit, earlier: Audit) -> Audit:
+    """Mass that an earlier audit found is there, whether or not this one found it too."""
+    if earlier.verdict != "unreliable" or audit.verdict == "unreliable":
+        return audit
+    old = [f"Earlier: {reason.removeprefix('Earlier: ')}" for reason in earlier.reasons[:2]]
+    return replace(audit, verdict="unreliable", reasons=old + audit.reasons, remedy=earlier.remedy)
 
 
 def _distance(first: list[float], second: list[float]) -> float:

@@ -57,6 +57,7 @@ class Trainer:
     ) -> None:
         self.team, self.world, self.folder, self.settings = team, team.world, folder, settings
         self.checkpoint_seconds = checkpoint_seconds
+        self.may_rewind = True  # Otherwise a failure stands.
         world = team.world
         saved = world.on_all(folder.checkpoint)
         self.rows = world.on_all(lambda: StoredRows.open(folder))
@@ -163,7 +164,7 @@ class Trainer:
     def _heed(self, audit: Audit) -> None:
         figures = ("verdict", "log_z", "log_z_error", "claimed_log_z")
         self._note("audit", {name: getattr(audit, name) for name in figures})
-        self.watchdog.enforce(audit, self.counters.update)
+        self.watchdog.enforce(audit, self.counters.update, self.may_rewind)
 
     def update(self) -> bool:
         """One gradient update. Returns whether the ranks agreed that a save is due."""
@@ -186,14 +187,15 @@ class Trainer:
 
     def _after_collapse(self, cause: Unsound) -> None:
         counters = self.counters
-        if counters.halvings < self.settings.max_rewinds:
+        if self.may_rewind and counters.halvings < self.settings.max_rewinds:
             counters.halvings, counters.sound_rungs = counters.halvings + 1, 0
             self._rewind(cause)
             self.method.restart(self.model)
             return
+        tried = f", even with the step halved {counters.halvings} times" * bool(counters.halvings)
         reason = (
-            f"At update {counters.update} of {self.folder.path}, {cause}, even with the step "
-            f"halved {counters.halvings} times. log Z cannot be trusted, so training ends."
+            f"At update {counters.update} of {self.folder.path}, {cause}{tried}. "
+            "log Z cannot be trusted, so training ends."
         )
         remedy = (
             "Train into a new folder with a lower --lr or more --sweeps, and with centre, shrink "

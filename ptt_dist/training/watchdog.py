@@ -8,7 +8,7 @@ from ptt_dist.kernels.counters import derive
 from ptt_dist.model.rbm import Rbm
 from ptt_dist.sampling.audit import Auditor, Claim
 from ptt_dist.sampling.trajectory import FIRST
-from ptt_dist.sampling.verdict import Audit
+from ptt_dist.sampling.verdict import Audit, in_light_of
 from ptt_dist.storage.records import Record
 from ptt_dist.training.keys import Branch
 
@@ -76,15 +76,15 @@ class Watchdog:
         if audit.verdict == "consistent":
             ledger.conviction = None
         elif ledger.conviction:
-            audit = audit.after(Audit(**ledger.conviction))
+            audit = in_light_of(audit, Audit(**ledger.conviction))
         return audit
 
-    def enforce(self, audit: Audit, update: int) -> None:
+    def enforce(self, audit: Audit, update: int, may_repair: bool) -> None:
         """Raise `AuditFailed` if `audit` calls for a repair that is still allowed."""
         ledger = self.ledger
         if audit.verdict != "unreliable":
             return
-        if audit.claimed_log_z is not None and not ledger.conviction:
+        if may_repair and audit.claimed_log_z is not None and not ledger.conviction:
             if ledger.repairs < MAX_REPAIRS:
                 ledger.repairs += 1
                 raise AuditFailed(f"the audit failed ({' '.join(audit.reasons).rstrip('.')})")

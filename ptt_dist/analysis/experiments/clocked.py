@@ -4,7 +4,6 @@ from ptt_dist.sampling.team import Team
 from ptt_dist.storage.folder import RunFolder
 from ptt_dist.training.loop import Trainer
 from ptt_dist.training.settings import Settings
-from ptt_dist.training.watchdog import MAX_REPAIRS
 
 UNDECIDED = 10**12  # The `updates` of a run until its time is up.
 
@@ -27,11 +26,7 @@ class ClockedTrainer(Trainer):
             description = self.folder.description()
             description["settings"]["updates"] = done
             self.folder.describe(description)
-            # No time is left to train again, so a failure stands instead of being repaired.
-            self.watchdog.ledger.repairs, self.counters.halvings = (
-                MAX_REPAIRS,
-                self.settings.max_rewinds,
-            )
+            self.may_rewind = False  # No time is left to train again.
             self._finish()
         else:
             super()._next()

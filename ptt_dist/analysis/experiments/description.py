@@ -9,6 +9,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from ptt_dist.analysis.grid import Task, read_grid, require_files
+from ptt_dist.analysis.sample_request import SWEEPS
 from ptt_dist.data.builtin import PREFIX, builtin_family
 from ptt_dist.data.config import read_toml
 from ptt_dist.errors import InputError
@@ -33,7 +34,7 @@ class Budget(BaseModel):
 
     minutes: float | None = Field(default=None, gt=0, description="Training time of each run")
     rate_factor: float = Field(default=1, gt=0, description="Multiplies every learning rate")
-    isl_sweeps: int = Field(default=1000, ge=1, description="Of ISL's samplers before a draw")
+    isl_sweeps: int = Field(default=SWEEPS, ge=1, description="Of ISL's samplers before a draw")
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,13 @@ import torch
 from numpy.typing import NDArray
 
 from ptt_dist.analysis import isl
-from ptt_dist.analysis.drawing import Request, draw_samples
+from ptt_dist.analysis.drawing import draw_samples
 from ptt_dist.analysis.evaluation import evaluate_saved
 from ptt_dist.analysis.grid import Task
 from ptt_dist.analysis.partition import find_partition
 from ptt_dist.analysis.report.history import History
 from ptt_dist.analysis.report.statistics import moments, paired_units
+from ptt_dist.analysis.sample_request import Request
 from ptt_dist.analysis.saved import SavedModel
 from ptt_dist.data.builtin import builtin_family
 from ptt_dist.data.clusters import find_clusters, share_error

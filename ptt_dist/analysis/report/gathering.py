@@ -14,7 +14,7 @@ from ptt_dist.analysis.answers.units import (
     unit_name,
     zero_sum_weights,
 )
-from ptt_dist.analysis.drawing import Request, draw_samples
+from ptt_dist.analysis.drawing import draw_samples
 from ptt_dist.analysis.evaluation import Evaluation, evaluate_saved
 from ptt_dist.analysis.partition import known_partition, whole_ladder
 from ptt_dist.analysis.report.history import History
@@ -27,6 +27,7 @@ from ptt_dist.analysis.report.statistics import (
     neighbours,
     paired_units,
 )
+from ptt_dist.analysis.sample_request import Request
 from ptt_dist.analysis.saved import SavedModel
 from ptt_dist.analysis.style import shortened
 from ptt_dist.data.alphabet import Alphabet

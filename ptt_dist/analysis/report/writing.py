@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from ptt_dist.analysis.drawing import Request
 from ptt_dist.analysis.report.figures import FIGURES
 from ptt_dist.analysis.report.gathering import by_data, gather, picture_shape
 from ptt_dist.analysis.report.page import render
 from ptt_dist.analysis.run import Run
+from ptt_dist.analysis.sample_request import Request
 from ptt_dist.analysis.saved import SavedModel
 from ptt_dist.analysis.style import encode, styled
 from ptt_dist.errors import InputError
