@@ -27,7 +27,7 @@ LAYOUTS = ["1x1", "1x2", "1x3", "2x1+1", "3x1+1", "2x2"]
 CASES = {BINARY: {}, PROTEIN: SHARDED}
 VARIANTS = {
     "pcd": {"method": "pcd", "updates": 15},
-    "three live rungs": {"live_rungs": 3, "updates": 26},
+    "three live rungs": {"live_rungs": 3, "updates": 26, "pace_updates": 5},
     "all rungs live": {"live_rungs": "all", "updates": 28, "reservoir": 1},
     "rewinds": REWINDING,
     "batch under the ranks": {"batch": 2, "updates": 10},

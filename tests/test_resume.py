@@ -64,9 +64,10 @@ def test_the_same_call_resumes_and_omitted_settings_come_from_the_run(tmp_path):
         {"method": "fpcd", "updates": 3},
         {"method": "pt", "updates": 5, "temperatures": 3},
         {"live_rungs": "all", "updates": 20, "reservoir": 1},
+        {"pace_updates": 5, "updates": 14},
         REWINDING,
     ],
-    ids=["pcd", "cd", "fpcd", "pt", "all rungs live", "rewinds"],
+    ids=["pcd", "cd", "fpcd", "pt", "all rungs live", "paced", "rewinds"],
 )
 def test_a_stop_after_every_update_changes_nothing(tmp_path, monkeypatch, changes):
     monkeypatch.setattr("ptt_dist.training.methods.temperature.WINDOW", 2)

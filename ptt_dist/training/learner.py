@@ -66,8 +66,8 @@ class Learner:
             for (span, _), old, new in zip(ladder.top_chains(), before, top, strict=True):
                 torch.sub(new.energy, old, out=changes[span])
             outcome = self._confer(message, method.rounds, save_due)
-            if settings.step_cap and outcome.spread > settings.step_cap * scale:
-                factor = settings.step_cap * scale / outcome.spread
+            if 0 < (cap := method.step_cap(number) * scale) < outcome.spread:
+                factor = cap / outcome.spread
                 self._step.mul_(factor)
                 if self.optimiser:
                     self.optimiser.velocity.mul_(factor)

@@ -80,7 +80,12 @@ class Settings(ReadOptions):
         default=32, ge=0, le=256, description="Principal directions to shrink; 0 is off"
     )
     step_cap: float = Field(
-        default=0.2, ge=0, description="Largest deviation of an update's energy change; 0 is off"
+        default=0.2, ge=0, description="Limits the deviation of an update's energy change; 0 is off"
+    )
+    pace_updates: int = Field(
+        default=300,
+        ge=0,
+        description="PTT scales `step_cap` so that two links last about so long; 0 is off",
     )
     schedule: Literal["linear", "1/t", "constant"] = Field(
         default="linear", description="How the step falls: in a line to 0, as 1/t, or not at all"

@@ -104,8 +104,9 @@ def _calibrate(team: Team, table: Table, settings: Settings, size: Load) -> Cost
     for divisor in (4, 1):
         sizes = {"chains": size.chains // divisor, "batch": max(1, size.batch // divisor)}
         # The first reservoir should come soon and cost little.
-        hurried = {"reservoir": 1, "target_acceptance": 0.49, "updates": 10**6, "weights": "none"}
-        small = settings.model_copy(update={**sizes, **hurried, "hidden": size.shape.hidden})
+        hurried = {"reservoir": 1, "target_acceptance": 0.49, "pace_updates": 0}
+        run = {"hidden": size.shape.hidden, "updates": 10**6, "weights": "none"}
+        small = settings.model_copy(update={**sizes, **hurried, **run})
         with tempfile.TemporaryDirectory(prefix="ptt-dist-") as scratch:
             trial, _ = run_trial(team, lambda: sample, small, WINDOW, Path(scratch))
         load = replace(Load.measured(size.shape, small, team.layout, trial), build_sweeps=0)

@@ -76,6 +76,9 @@ class PersistentChains:
             self.ladder.advance(self.sweeps)
             self.ladder.count_swaps(swaps)
 
+    def step_cap(self, update: int) -> float:
+        return self.settings.step_cap
+
     def work_ahead(self) -> None:
         """Do some of the next update's work, while messages are under way."""
 

@@ -22,6 +22,7 @@ from ptt_dist.sampling.travel import round_trips
 from ptt_dist.storage.records import Record
 from ptt_dist.training.keys import Branch
 from ptt_dist.training.methods.freezing import Phase, next_phase
+from ptt_dist.training.methods.pacing import pace
 from ptt_dist.training.methods.persistent import PersistentChains
 
 TRAVEL_ROUNDS = 32  # Over which round trips are counted.
@@ -126,6 +127,10 @@ class TrajectoryTempering(PersistentChains):
             "spacing": build.mixing.spacing,
             "sweeps": build.sweeps,
         }
+
+    def step_cap(self, update: int) -> float:
+        frozen = self.live[-2].update if len(self.live) > 1 else self.trajectory.update
+        return self.settings.step_cap * pace(update - frozen, self.settings)
 
     def work_ahead(self) -> None:
         self.ladder.sweep_ahead(self.sweeps)
