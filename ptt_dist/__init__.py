@@ -11,7 +11,7 @@ from ptt_dist.errors import InputError, PttError, Stopped
 if TYPE_CHECKING:
     from ptt_dist.analysis.answers.scores import Scores
     from ptt_dist.analysis.auditing import audit
-    from ptt_dist.analysis.compare import compare
+    from ptt_dist.analysis.compare import Comparison, compare
     from ptt_dist.analysis.drawing import Samples
     from ptt_dist.analysis.evaluation import Evaluation
     from ptt_dist.analysis.importing import import_model
@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from ptt_dist.analysis.isl import Isl
     from ptt_dist.analysis.report.writing import report
     from ptt_dist.analysis.run import Run
-    from ptt_dist.analysis.speed.bench import bench
-    from ptt_dist.analysis.speed.plan import plan
+    from ptt_dist.analysis.speed.bench import Bench, bench
+    from ptt_dist.analysis.speed.plan import Plan, plan
     from ptt_dist.analysis.speed.scale import ScalingStudy
     from ptt_dist.api import train
     from ptt_dist.sampling.verdict import Audit
@@ -28,10 +28,13 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Audit",
+    "Bench",
+    "Comparison",
     "Evaluation",
     "InputError",
     "Inspection",
     "Isl",
+    "Plan",
     "Progress",
     "PttError",
     "Run",
@@ -52,9 +55,12 @@ __all__ = [
 # Loaded on first use, so that `--help` does not wait for torch.
 _HOMES = {
     "Audit": "sampling.verdict",
+    "Bench": "analysis.speed.bench",
+    "Comparison": "analysis.compare",
     "Evaluation": "analysis.evaluation",
     "Inspection": "analysis.inspection",
     "Isl": "analysis.isl",
+    "Plan": "analysis.speed.plan",
     "Progress": "training.loop",
     "Run": "analysis.run",
     "Samples": "analysis.drawing",

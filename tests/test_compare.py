@@ -40,7 +40,8 @@ def command(runs, *arguments):
 
 
 def test_runs_are_ranked_by_the_likelihood_that_evaluate_gives(runs):
-    (ranking,) = compare(runs / name for name in ("short", "plain", "seed", "plain/")).rankings
+    folders = [runs / name for name in ("short", "plain", "plain/")]
+    (ranking,) = compare([*folders, ptt_dist.Run(runs / "seed")]).rankings
     assert [run.rank for run in ranking.runs] == [1, 2, 3]
     assert ranking.runs[0].log_likelihood > ranking.runs[1].log_likelihood
     assert ranking.runs[1].log_likelihood > ranking.runs[2].log_likelihood

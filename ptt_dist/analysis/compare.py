@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ptt_dist.analysis.partition import known_partition
+from ptt_dist.analysis.run import Run
 from ptt_dist.analysis.saved import SavedModel
 from ptt_dist.errors import InputError, PttError
 from ptt_dist.storage.folder import RunFolder
 
 TIE_ERRORS = 2  # A difference of at most so many of its standard errors decides nothing.
+Folder = str | os.PathLike[str] | Run
 State = Literal["unfinished", "failed", "unreadable", "unscored", "unreliable"]
 
 
@@ -45,6 +47,8 @@ class UnrankedRun:
 
 @dataclass(frozen=True)
 class Comparison:
+    """What `compare` made of some runs."""
+
     rankings: list[Ranking]  # One per data set.
     unranked: list[UnrankedRun]
 
@@ -144,15 +148,16 @@ def _some_names(group: list[_Scored]) -> str:
     return names + f" and {len(group) - 3} more" * (len(group) > 3)
 
 
-def compare(runs: Iterable[str | os.PathLike[str]], *, by_data: bool = False) -> Comparison:
+def compare(runs: Folder | Iterable[Folder], *, by_data: bool = False) -> Comparison:
     """Rank the finished runs among the folders `runs`, and say why the others have no rank.
 
     Runs that differ in their data, held-out rows or weights are an `InputError`, unless `by_data`
     asks for one ranking per data set.
     """
     paths: dict[str, str] = {}
-    for run in [runs] if isinstance(runs, str | os.PathLike) else runs:
-        paths.setdefault(os.path.realpath(run), str(Path(run)))
+    for run in [runs] if isinstance(runs, str | os.PathLike | Run) else runs:
+        path = run.path if isinstance(run, Run) else Path(run)
+        paths.setdefault(os.path.realpath(path), str(path))
     entries = [_entry(run) for run in paths.values()]
     unranked = [entry for entry in entries if isinstance(entry, UnrankedRun)]
     if sum(entry.state == "unreadable" for entry in unranked) == len(entries):

@@ -60,6 +60,8 @@ class Timing:
 
 @dataclass(frozen=True)
 class Bench:
+    """What `bench` timed, and on what."""
+
     processor: str
     device: str
     threads: int
