@@ -10,17 +10,21 @@ import pytest
 import torch
 from commands import command
 from scipy import special, stats
+from tiny import solo_team
 
 import ptt_dist
 from ptt_dist.analysis import isl
 from ptt_dist.analysis.experiments import figures
+from ptt_dist.analysis.experiments.ascent import ascend
 from ptt_dist.analysis.grid import read_grid
+from ptt_dist.analysis.saved import SavedModel
 from ptt_dist.analysis.style import styled
 from ptt_dist.data.generate import generate_modes
 from ptt_dist.data.options import ReadOptions
 from ptt_dist.data.read import load_table
 from ptt_dist.model.exact import Enumeration
 from ptt_dist.model.rbm import Rbm
+from ptt_dist.storage.folder import RunFolder
 from ptt_dist.training.loop import Trainer
 from ptt_dist.training.settings import gather_settings
 
@@ -145,7 +149,8 @@ def test_samples_are_measured_against_the_data(images, method):
     measure = "samples"
     samples = 1000
     """
-    assert experiment(images, text, "--updates", 100, "--method", method) == 0
+    flags = "--updates", 100, "--method", method, "--ladder-rows", 4096
+    assert experiment(images, text, *flags) == 0
     (line,) = table_in(images)
     assert line["sampler"] == "ladder"
     result = ptt_dist.Run(images / "out" / "runs" / "toy-h4-s0").evaluate()
@@ -154,6 +159,23 @@ def test_samples_are_measured_against_the_data(images, method):
     )
     assert float(line["share error"]) < 0.25 and float(line["r of covariances"]) > 0.9
     assert (images / "out" / "samples.png").exists()
+
+
+def test_snapshots_get_their_likelihoods_from_the_ladder_after_the_fact(tmp_path):
+    settings = {"hidden": 4, "chains": 64, "batch": 64, "updates": 460, "sweeps": 1}
+    run = ptt_dist.train("builtin:modes,noise=0.1", tmp_path, method="pcd", **settings)
+    saved = SavedModel.load(RunFolder(run.path))
+    ascent = ascend(solo_team(), saved, 3000, 4096)
+    exact = {
+        update: Enumeration(saved.route.at(place)).log_likelihood(saved.rows.test.rows)
+        for place, update in enumerate((200, 300, 450), 1)
+    }
+    # Four errors of a log Z: some links of 0.02 each, and 1 / √2048 for the step aside.
+    assert ascent.updates == list(exact) and len(ascent.samples) == 3000
+    assert ascent.likelihoods == pytest.approx(list(exact.values()), abs=0.15)
+    resumed = ascend(None, SavedModel.load(saved.folder), 3000, 4096)  # Without a team to climb.
+    assert resumed.likelihoods == ascent.likelihoods
+    assert np.array_equal(resumed.samples, ascent.samples)
 
 
 def test_the_isl_table_has_three_samplers_and_the_reference(images, capsys):
@@ -214,6 +236,7 @@ def test_the_posters_reference_is_reproduced(shared_data):
         ("CD =", '"../CD" =', (), "does not suit a folder"),
         ("sweeps = 1", 'config = "gone.toml"', (), "gone.toml"),
         ("", "", ("--minutes", 1, "--updates", 5), "Give one"),
+        ("", "", ("--ladder-rows", 0), "ladder_rows = 0 is refused"),
         ("", "", ("--minutes", 0), "minutes = 0.0 is refused"),
     ],
 )

@@ -174,5 +174,8 @@ def test_overfitting_is_announced_and_can_end_the_run(tmp_path, caplog):
     last, best = run.evaluate(), run.evaluate(best=True)
     assert last.finished and best.updates == event["best_update"] < last.updates == event["update"]
     assert best.exact_log_likelihood > last.exact_log_likelihood + 0.1
+    (rough,) = (s for s in run.metrics() if s["event"] == "score" and s["update"] == best.updates)
+    assert abs(best.log_z - best.exact_log_z) <= 4 * best.log_z_error < 2 * rough["log_z_error"]
+    assert run.evaluate(best=True, ladder="saved") == best
     assert "overfits" in caplog.text and "--best" in caplog.text
     assert ptt_dist.train(train, tmp_path, **options).evaluate() == last

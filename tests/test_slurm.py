@@ -90,6 +90,18 @@ def test_an_array_of_four(slurm, tmp_path):
     assert_same_model(runs[0], alone())
 
 
+def test_an_experiment_as_an_array(slurm, tmp_path):
+    (tmp_path / "toy.toml").write_text(
+        'families = ["builtin:modes,rows=200"]\nhidden = [4]\nseeds = [0, 1]\n'
+        'experiment.measure = "exact"\nsettings = { method = "cd", updates = 9, audit = "off" }'
+    )
+    array = "--array=0-1", TEMPLATES / "array.sbatch"
+    job = Job(slurm, tmp_path, *array, "experiment", "toy.toml", "--out", "toy")
+    assert job.ending() == [("COMPLETED", 0)] * 2, job.log
+    _, line = (tmp_path / "toy" / "table.tsv").read_text().splitlines()
+    assert line.split("\t")[2:4] == ["2", "9"]  # Seeds and updates.
+
+
 def test_the_warning_signal_requeues_and_ends_in_the_same_model(slurm, tmp_path):
     job = Job(slurm, tmp_path, TEMPLATES / "one-node.sbatch", *training("run", LONG))
     job.wait_for("update 1/")

@@ -38,7 +38,7 @@ def test_ptt_learns_the_subfamilies_and_their_shares(alphabet, tmp_path):
     scores = events(run, "score")
     assert scores[-1]["test_log_likelihood"] == pytest.approx(result.log_likelihood)
     assert scores[-1]["train_log_likelihood"] > scores[0]["train_log_likelihood"] + 3
-    best = run.evaluate(best=True)
+    best = run.evaluate(best=True, ladder="saved")
     assert best.log_likelihood == pytest.approx(max(s["test_log_likelihood"] for s in scores))
 
 

@@ -14,7 +14,7 @@ from ptt_dist.errors import InputError
 from ptt_dist.kernels.counters import derive
 from ptt_dist.sampling.audit import Auditor, Claim
 from ptt_dist.sampling.team import Team
-from ptt_dist.sampling.verdict import Audit
+from ptt_dist.sampling.verdict import Audit, in_light_of
 from ptt_dist.training.dataset import DataSource
 from ptt_dist.training.division import divide
 from ptt_dist.training.settings import Settings, resources_from
@@ -41,7 +41,7 @@ def audit_saved(team: Team, saved: SavedModel, seed: int = 0, effort: float = 1)
     if partition.failure:
         remedy = audit.remedy if audit.verdict == "unreliable" else NO_LADDER_REMEDY
         audit = replace(audit, reasons=[partition.failure, *audit.reasons], remedy=remedy)
-    audit = audit.after(earlier) if earlier else audit
+    audit = in_light_of(audit, earlier) if earlier else audit
     team.world.on_root(lambda: saved.remember("audit", asdict(audit)))
     return audit
 
@@ -49,8 +49,7 @@ def audit_saved(team: Team, saved: SavedModel, seed: int = 0, effort: float = 1)
 def checked_partition(team: Team, saved: SavedModel) -> Partition:
     """`find_partition`, with an audit of any log Z that training's own audit did not test."""
     partition = find_partition(team, saved)
-    untested = saved.score.log_z is None or (saved.finished and not saved.is_last)
-    due = untested and saved.settings.audit == "on"
+    due = saved.needs_ladder and saved.settings.audit == "on"
     if due and not team.world.on_root(lambda: saved.finding("audit") is not None):
         audit_saved(team, saved)
     return partition

@@ -3,10 +3,9 @@
 import logging
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +18,7 @@ from ptt_dist.model.exact import independent_log_z
 from ptt_dist.sampling.equilibrium import Unsound, measure_links, require_overlap, thermalise
 from ptt_dist.sampling.estimate import Estimate
 from ptt_dist.sampling.ladder import Ladder
-from ptt_dist.sampling.route import Route, climb
+from ptt_dist.sampling.route import OnRung, Route, climb
 from ptt_dist.sampling.sources import BAND, IndependentSites
 from ptt_dist.sampling.team import Team
 from ptt_dist.sampling.trajectory import FIRST, Trajectory
@@ -29,7 +28,6 @@ from ptt_dist.training.state import build_plan
 
 log = logging.getLogger("ptt_dist")
 _WHOLE_LADDER_DRAWS = 8
-OnTop = Callable[[Path], None]
 
 
 @dataclass(frozen=True)
@@ -76,17 +74,18 @@ def scratch_trajectory(
             shutil.rmtree(folder.path, ignore_errors=True)
 
 
-def _climbed(team: Team, saved: SavedModel, straight: bool, on_top: OnTop | None) -> Partition:
+def _climbed(
+    team: Team, saved: SavedModel, straight: bool, on_rung: OnRung | None, rows: int | None
+) -> Partition:
     route = saved.route.straight() if straight else saved.route
     with scratch_trajectory(
         team, route, saved.rows.train.sample, saved.settings.seed, saved.folder.path
     ) as trajectory:
+        trajectory.plan = replace(trajectory.plan, rows=rows or trajectory.plan.rows)
         try:
-            places = climb(trajectory, route, 0, saved.rows.train.sample)
+            places = climb(trajectory, route, 0, saved.rows.train.sample, on_rung=on_rung)
         except Unsound as cause:
             return Partition(None, None, [], failure=f"No ladder to the model holds: {cause}.")
-        if on_top:
-            team.world.on_root(partial(on_top, trajectory.folder.reservoir(trajectory.serials[-1])))
     log_z, likelihood = trajectory.log_z, None
     if saved.rows.test is not None:
         machine = saved.model.prepare(team.kernels)
@@ -94,31 +93,38 @@ def _climbed(team: Team, saved: SavedModel, straight: bool, on_top: OnTop | None
     return Partition(log_z.value, log_z.error, places, straight, None, likelihood)
 
 
-def known_partition(saved: SavedModel) -> Partition | None:
-    """Training's own estimate, or one that was worked out earlier."""
-    if saved.score.log_z is not None:
-        places = [float(place) for place in range(1, saved.route.end + 1)]
-        return Partition(
-            saved.score.log_z,
-            saved.score.log_z_error,
-            places,
-            test_log_likelihood=saved.score.test_log_likelihood,
-        )
+def _built_partition(saved: SavedModel) -> Partition | None:
     record = saved.finding("ladder")
     return Partition(**record) if record else None
 
 
-def find_partition(team: Team, saved: SavedModel, on_top: OnTop | None = None) -> Partition:
-    """Build a ladder if there is none: through the saved models, or else straight to the model.
+def known_partition(saved: SavedModel) -> Partition | None:
+    """One that was worked out earlier, or else training's own estimate."""
+    built, score = _built_partition(saved), saved.score
+    if built or score.log_z is None:
+        return built
+    places = [float(place) for place in range(1, saved.route.end + 1)]
+    return Partition(
+        score.log_z, score.log_z_error, places, test_log_likelihood=score.test_log_likelihood
+    )
 
-    A new ladder's last reservoir holds samples of the model. `on_top` sees it before it is deleted.
+
+def find_partition(team: Team, saved: SavedModel) -> Partition:
+    look_up = _built_partition if saved.needs_ladder else known_partition
+    return team.world.on_root(lambda: look_up(saved)) or build_partition(team, saved)
+
+
+def build_partition(
+    team: Team, saved: SavedModel, on_rung: OnRung | None = None, rows: int | None = None
+) -> Partition:
+    """Build a ladder through the saved models, or else straight to the model, and keep its result.
+
+    Its reservoirs have `rows` rows, or the default.
     """
-    if partition := team.world.on_root(lambda: known_partition(saved)):
-        return partition
     log.info("Building a ladder to the model of %s, for its log Z.", saved.folder.path)
-    partition = _climbed(team, saved, straight=False, on_top=on_top)
+    partition = _climbed(team, saved, straight=False, on_rung=on_rung, rows=rows)
     if partition.failure and saved.route.end > 1:
-        partition = _climbed(team, saved, straight=True, on_top=on_top)
+        partition = _climbed(team, saved, straight=True, on_rung=on_rung, rows=rows)
     team.world.on_root(lambda: saved.remember("ladder", asdict(partition)))
     return partition
 

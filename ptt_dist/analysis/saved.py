@@ -86,6 +86,11 @@ class SavedModel:
         return announced(load_table(source, self.alphabet, sites, self.settings, names))
 
     @property
+    def needs_ladder(self) -> bool:
+        """Training knew no log Z, or chose this model by a rough one, which therefore flatters."""
+        return self.score.log_z is None or (self.finished and not self.is_last)
+
+    @property
     def serials(self) -> list[int]:
         """Of the settled rungs. The last has the run's reservoir."""
         return list(self._checkpoint["rungs"])
@@ -132,9 +137,11 @@ class SavedModel:
     @property
     def audit(self) -> Audit | None:
         """The latest audit, unless training ended `unreliable`: that stands for the whole run."""
-        own = self._checkpoint["audit"]
+        own, later = self._checkpoint["audit"], self.finding("audit")
         if not (own and own["verdict"] == "unreliable"):
-            own = self.finding("audit") or (own if self.is_last and self.finished else None)
+            own = later or (own if self.is_last and self.finished else None)
+        elif later and later["verdict"] == "unreliable" and self.method != "ptt":
+            own = later  # Training's had no log Z to test.
         return Audit(**own) if own else None
 
     @property

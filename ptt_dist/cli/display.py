@@ -167,7 +167,8 @@ def progress_display() -> Iterator[Callable[["Progress"], None]]:
         if not bar.task_ids:
             bar.add_task("", total=progress.updates, completed=progress.update)
             bar.start()
-        bar.update(bar.task_ids[0], completed=progress.update, description=_figures(progress))
+        task, figures = bar.task_ids[0], _figures(progress)
+        bar.update(task, total=progress.updates, completed=progress.update, description=figures)
 
     try:
         yield show

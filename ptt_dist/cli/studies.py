@@ -162,6 +162,9 @@ def experiment(
         float, typer.Option(metavar="X", help="Multiply every learning rate, for shortened runs.")
     ] = 1,
     isl_sweeps: options.IslSweeps = SWEEPS,
+    ladder_rows: Annotated[
+        int | None, typer.Option(metavar="N", help="Least rows per reservoir of a later ladder.")
+    ] = None,
     task: Annotated[
         int | None, typer.Option(metavar="N", min=0, help="Only train and measure this task.")
     ] = None,
@@ -176,7 +179,8 @@ def experiment(
         raise InputError(
             "An experiment's task is one process. Start it without a launcher, or as a job array."
         )
-    budget = {"minutes": minutes, "rate_factor": rate_factor, "isl_sweeps": isl_sweeps}
+    training = {"minutes": minutes, "rate_factor": rate_factor}
+    budget = {**training, "isl_sweeps": isl_sweeps, "ladder_rows": ladder_rows}
     description = describe(file, data, checked(Budget, budget, "Option"), settings)
     tasks = description.tasks
     if task is not None:

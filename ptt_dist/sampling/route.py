@@ -46,6 +46,9 @@ class Route:
         return Route([partial(lambda load: change(load()), load) for load in self.waypoints])
 
 
+OnRung = Callable[[Trajectory, Route, float], None]  # Sees each new rung, and its place.
+
+
 @lru_cache(2)
 def _loaded(load: Callable[[], Rbm]) -> Rbm:
     return load()
@@ -87,7 +90,12 @@ def _furthest(
 
 
 def climb(
-    trajectory: Trajectory, route: Route, here: float, data: NDArray[np.uint8], last_rows: int = 0
+    trajectory: Trajectory,
+    route: Route,
+    here: float,
+    data: NDArray[np.uint8],
+    last_rows: int = 0,
+    on_rung: OnRung | None = None,
 ) -> list[float]:
     """Extend `trajectory`, whose last rung is at `here`, to the route's end, or raise `Unsound`.
 
@@ -115,6 +123,8 @@ def climb(
                     raise
                 there = (here + there) / 2
         places.append(here := there)
+        if on_rung:
+            on_rung(trajectory, route, here)
         log.info(
             "Rung %d holds, %.0f%% of the way to the model.", len(places), 100 * here / route.end
         )

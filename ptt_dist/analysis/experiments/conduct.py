@@ -55,6 +55,8 @@ class Experiment:
         method = self.description.method.model_dump(include={"measure", "samples"})
         if method["measure"] == "isl":
             method["isl_sweeps"] = self.description.budget.isl_sweeps
+        if method["measure"] == "samples" and settings.get("method", "ptt") != "ptt":
+            method["ladder_rows"] = self.description.budget.ladder_rows
         sources = {"data": task.data, "test": task.test, "images": self.description.method.images}
         names = {key: _short(source) for key, source in sources.items() if source}
         return {"minutes": self.description.budget.minutes, **names, **method, **settings}
@@ -113,8 +115,7 @@ class Experiment:
             ending = "diverged" if isinstance(cause, Diverged) else "gave up"
         saved, history = SavedModel.load(folder), History.of(folder.metrics())
         with joined_team(resources, alone=True) as team:
-            subject = Subject(team, task, saved, method.samples, method.images, budget.isl_sweeps)
-            result = MEASURES[method.measure](subject)
+            result = MEASURES[method.measure](Subject(team, task, saved, method, budget))
         # The last score comes after the final estimate of log Z and the audit.
         lines = (*history.scores[:-1], *history.undone, *history.rewinds)
         run = {

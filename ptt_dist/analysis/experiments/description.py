@@ -35,6 +35,9 @@ class Budget(BaseModel):
     minutes: float | None = Field(default=None, gt=0, description="Training time of each run")
     rate_factor: float = Field(default=1, gt=0, description="Multiplies every learning rate")
     isl_sweeps: int = Field(default=SWEEPS, ge=1, description="Of ISL's samplers before a draw")
+    ladder_rows: int | None = Field(
+        default=None, ge=1, description="Least rows per reservoir of a ladder after the fact"
+    )
 
 
 @dataclass(frozen=True)

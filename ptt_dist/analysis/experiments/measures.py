@@ -1,10 +1,8 @@
 """What an experiment measures of each trained model. The results are plain JSON."""
 
-import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -13,8 +11,9 @@ from numpy.typing import NDArray
 from ptt_dist.analysis import isl
 from ptt_dist.analysis.drawing import draw_samples
 from ptt_dist.analysis.evaluation import evaluate_saved
+from ptt_dist.analysis.experiments.ascent import Ascent, ascend
+from ptt_dist.analysis.experiments.description import Budget, Method
 from ptt_dist.analysis.grid import Task
-from ptt_dist.analysis.partition import find_partition
 from ptt_dist.analysis.report.history import History
 from ptt_dist.analysis.report.statistics import moments, paired_units
 from ptt_dist.analysis.sample_request import Request
@@ -26,8 +25,8 @@ from ptt_dist.model.rbm import Rbm
 from ptt_dist.sampling.equilibrium import Unsound
 from ptt_dist.sampling.team import Team
 from ptt_dist.storage.records import Record, read_record
-from ptt_dist.storage.reservoirs import CHUNK_ROWS, ReservoirReader
 
+Rows = NDArray[np.uint8]
 POINTS, PICTURES = 1500, 16  # Kept for the figures.
 SAMPLERS = {"pt": "tempered", "gibbs-random": "Gibbs from noise", "gibbs-data": "Gibbs from test"}
 
@@ -37,9 +36,8 @@ class Subject:
     team: Team
     task: Task
     saved: SavedModel
-    samples: int
-    images: str | None  # The grey test images of ISL.
-    isl_sweeps: int
+    method: Method
+    budget: Budget
 
 
 def _rounded(values: np.ndarray) -> list[float]:
@@ -70,34 +68,42 @@ def exact(subject: Subject) -> Record:
     return {"figures": figures, "curve": [*curve, (saved.score.update, last)]}
 
 
-def _model_samples(subject: Subject) -> tuple[NDArray[np.uint8], str]:
-    """In equilibrium if any ladder holds, and the name of the sampler."""
-    team, saved, count = subject.team, subject.saved, subject.samples
-    chunks: list[NDArray[np.uint8]] = []
-
-    def keep(reservoir: Path) -> None:  # Climbing a second time would double the cost.
-        reader, needed = ReservoirReader(reservoir), math.ceil(count / CHUNK_ROWS)
-        if needed <= reader.chunks:
-            chunks.extend(reader.read(chunk)[:, :-1] for chunk in range(needed))
-
-    rows, sampler = None, "ladder"
-    if find_partition(team, saved, keep).log_z is not None:
-        if chunks:
-            return np.concatenate(chunks)[:count], sampler
+def _model_samples(team: Team, saved: SavedModel, count: int, holds: bool) -> tuple[Rows, str]:
+    """In equilibrium if a ladder `holds`, and the name of the sampler."""
+    drawn, sampler = None, "ladder"
+    if holds:
         with suppress(Unsound):
-            rows = draw_samples(team, saved, Request(count), None, False).rows
-    if rows is None:
-        rows = draw_samples(team, saved, Request(count, method="gibbs-data"), None, False).rows
-        sampler = "Gibbs from data"
-    assert rows is not None
-    return rows, sampler
+            drawn = draw_samples(team, saved, Request(count), None, False)
+    if drawn is None:
+        sampler = "gibbs-data"
+        drawn = draw_samples(team, saved, Request(count, method=sampler), None, False)
+    elif drawn.verdict != saved.verdict:
+        sampler = "ladder that misses mass"
+    assert drawn.rows is not None
+    return drawn.rows, sampler
+
+
+def _curve(history: History, ascent: Ascent | None) -> list[tuple[float, float]]:
+    """The held-out likelihood by the seconds of training, of snapshots or else as PTT saw it."""
+    if ascent:
+        updates, seconds = ([s[name] for s in history.scores] for name in ("update", "seconds"))
+        times = np.interp(ascent.updates, updates, seconds).tolist()
+        return list(zip(times, ascent.likelihoods, strict=True))
+    # The last comes after the final estimate and the audit.
+    scores = [s for s in history.curve[:-1] if s["test_log_likelihood"] is not None]
+    return [(s["seconds"], s["test_log_likelihood"]) for s in scores[:: 1 + len(scores) // 300]]
 
 
 def samples(subject: Subject) -> Record:
-    """The held-out likelihood with its verdict, and the samples' shares and moments."""
-    saved, data = subject.saved, subject.saved.rows.train.sample
-    rows, sampler = _model_samples(subject)
-    evaluation = evaluate_saved(subject.team, saved, None, "auto")
+    """The last model's held-out likelihood and verdict, and its samples' shares and moments."""
+    team, saved, count = subject.team, subject.saved, subject.method.samples
+    history, data, ascent = History.of(saved.folder.metrics()), saved.rows.train.sample, None
+    if saved.score.log_z is None:
+        ascent = ascend(team, saved, count, subject.budget.ladder_rows)
+    evaluation = evaluate_saved(team, saved, None, "auto")
+    rows, sampler = ascent.samples if ascent else None, "ladder"
+    if rows is None:
+        rows, sampler = _model_samples(team, saved, count, evaluation.log_z is not None)
     rng, clusters = np.random.default_rng(0), find_clusters(data, saved.alphabet)
     units = paired_units(data, saved.alphabet, rng)
     theirs, ours = (moments(each, saved.alphabet, units) for each in (data, rows))
@@ -113,13 +119,10 @@ def samples(subject: Subject) -> Record:
         "share error": share_error(clusters, data, rows),
         **{f"r of {name}": _correlation(*pair) for name, pair in pairs.items()},
     }
-    scores = History.of(saved.folder.metrics()).curve
     return {
         "figures": figures,
         "reasons": evaluation.reasons,
-        "curve": [
-            (s["seconds"], s["test_log_likelihood"]) for s in scores[:-1][:: 1 + len(scores) // 300]
-        ],
+        "curve": _curve(history, ascent),
         "points": [
             _rounded(
                 clusters.project(rng.permutation(each[:: 1 + len(each) // 20_000])[:POINTS])[:, :2]
@@ -135,11 +138,11 @@ def samples(subject: Subject) -> Record:
 
 def indirect(subject: Subject) -> Record:
     """ISL under each of the poster's three samplers."""
-    assert subject.images
-    images, pictures = isl.read_images(subject.saved, subject.images), {}
+    assert subject.method.images
+    images, pictures = isl.read_images(subject.saved, subject.method.images), {}
     figures: Record = {}
     for method, name in SAMPLERS.items():
-        request = Request(subject.samples, method=method, sweeps=subject.isl_sweeps)
+        request = Request(subject.method.samples, method=method, sweeps=subject.budget.isl_sweeps)
         grey = isl.grey_samples(subject.team, subject.saved, images, request)
         score = isl.parzen(grey, isl.intensities(images))
         figures |= {name: score.value, f"± ({name})": score.error}
