@@ -14,7 +14,7 @@ from tiny import solo_team
 
 import ptt_dist
 from ptt_dist.analysis import isl
-from ptt_dist.analysis.experiments import figures
+from ptt_dist.analysis.experiments import figures, measures
 from ptt_dist.analysis.experiments.ascent import ascend
 from ptt_dist.analysis.grid import read_grid
 from ptt_dist.analysis.saved import SavedModel
@@ -159,6 +159,13 @@ def test_samples_are_measured_against_the_data(images, method):
     )
     assert float(line["share error"]) < 0.25 and float(line["r of covariances"]) > 0.9
     assert (images / "out" / "samples.png").exists()
+
+
+def test_the_peak_of_a_curve_is_not_its_luckiest_point():
+    curve = [(time, -abs(time - 60) / 100 + (time == 20)) for time in range(100)]
+    assert measures.peak(curve, -0.4) == pytest.approx(-0.01)
+    assert measures.peak([(0, -9), (1, -3), (2, -4)], None) == -3
+    assert measures.peak(curve[:50], -0.1) == -0.1 and measures.peak([], None) is None
 
 
 def test_snapshots_get_their_likelihoods_from_the_ladder_after_the_fact(tmp_path):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from ptt_dist.analysis import isl
@@ -94,6 +95,15 @@ def _curve(history: History, ascent: Ascent | None) -> list[tuple[float, float]]
     return [(s["seconds"], s["test_log_likelihood"]) for s in scores[:: 1 + len(scores) // 300]]
 
 
+def peak(curve: list[tuple[float, float]], last: float | None) -> float | None:
+    """The height of a noisy curve's top, by running medians: its highest point would flatter."""
+    if not curve:
+        return last
+    windows = sliding_window_view([height for _, height in curve], 1 + 2 * (len(curve) // 40))
+    top = float(np.median(windows, axis=1).max())
+    return top if last is None else max(top, last)
+
+
 def samples(subject: Subject) -> Record:
     """The last model's held-out likelihood and verdict, and its samples' shares and moments."""
     team, saved, count = subject.team, subject.saved, subject.method.samples
@@ -111,6 +121,7 @@ def samples(subject: Subject) -> Record:
         "means": (theirs.means, ours.means),
         "covariances": (theirs.covariances, ours.covariances),
     }
+    curve = _curve(history, ascent)
     figures = {
         "log-likelihood": evaluation.log_likelihood,
         "±": evaluation.log_z_error,
@@ -118,11 +129,12 @@ def samples(subject: Subject) -> Record:
         "sampler": sampler,
         "share error": share_error(clusters, data, rows),
         **{f"r of {name}": _correlation(*pair) for name, pair in pairs.items()},
+        "peak on the way": peak(curve, evaluation.log_likelihood),
     }
     return {
         "figures": figures,
         "reasons": evaluation.reasons,
-        "curve": _curve(history, ascent),
+        "curve": curve,
         "points": [
             _rounded(
                 clusters.project(rng.permutation(each[:: 1 + len(each) // 20_000])[:POINTS])[:, :2]
