@@ -66,7 +66,8 @@ def _likelihood(results: Results) -> Figure:
         for (variant, seeds), style in zip(variants.items(), _styles(), strict=False):
             first = seeds[0]
             value, verdict = (first["figures"][key] for key in ("log-likelihood", "verdict"))
-            if curve := [point for point in first["curve"] if point[1] is not None]:
+            points = [*first["curve"], (first["run"]["seconds"], value)]
+            if curve := [point for point in points if point[1] is not None]:
                 axes.plot(*zip(*curve, strict=True), linewidth=1, **style)  # type: ignore[arg-type]
             notes = [verdict if value is not None else "no ladder holds", first["run"]["ending"]]
             label = f"{variant} ({', '.join(note for note in notes if note != 'finished')})"
