@@ -168,14 +168,13 @@ def test_constant_and_tiny_data(rows, tmp_path):
 
 
 def test_the_posters_methods(squares, tmp_path):
-    rows, methods = (
-        np.array(StoredRows.open(RunFolder(squares.path)).train.rows),
-        ("cd", "fpcd", "pt"),
-    )
+    rows = np.array(StoredRows.open(RunFolder(squares.path)).train.rows)
+    methods = ("cd", "fpcd", "pt")
     runs = [ptt_dist.train(rows, tmp_path / name, method=name, **TINY) for name in methods]
     text = ptt_dist.report(runs, tmp_path / "page.html", **QUICK).read_text("utf-8")
     assert "not estimated" not in text
-    assert all(f"{run.evaluate(ladder='saved').log_likelihood:.2f}"[1:] in text for run in runs)
+    for run in runs:
+        assert f"<td>{run.evaluate(ladder='saved').log_likelihood:.3f} ± " in text
 
 
 def test_imported_and_unfinished_runs_as_pdf(squares, tmp_path):
